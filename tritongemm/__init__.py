@@ -1,0 +1,33 @@
+"""Tuned Triton GEMMs. Each public name loads on first use, so the import itself is free."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from tritongemm.core.version import VERSION as __version__
+
+if TYPE_CHECKING:
+    from tritongemm.runtime.arguments import Extras as Extras
+    from tritongemm.runtime.dispatch import gemm as gemm
+    from tritongemm.runtime.explain import explain as explain
+    from tritongemm.runtime.grouped import grouped_gemm as grouped_gemm
+    from tritongemm.runtime.packed import Packed as Packed
+    from tritongemm.runtime.tables import load_table as load_table
+    from tritongemm.runtime.tables import unload_tables as unload_tables
+
+_HOMES = {
+    "Extras": "runtime.arguments",
+    "Packed": "runtime.packed",
+    "explain": "runtime.explain",
+    "gemm": "runtime.dispatch",
+    "grouped_gemm": "runtime.grouped",
+    "load_table": "runtime.tables",
+    "unload_tables": "runtime.tables",
+}
+__all__ = ["__version__", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tritongemm' has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"tritongemm.{_HOMES[name]}"), name)
+    return value

@@ -1,0 +1,1 @@
+"""From a call to its launches: check, choose, plan, launch."""

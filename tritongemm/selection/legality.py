@@ -1,0 +1,148 @@
+"""Why a solution cannot run, known before anything compiles."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+from tritongemm.core import DType, ProblemType, Solution, Target
+from tritongemm.core.arithmetic import instruction_k, is_microscaled, math_type, scales_partial_sums
+from tritongemm.core.solution import KERNELS, PREPARATIONS
+from tritongemm.core.tiling import SLAB, column_parts, consumer_rows, portable_piece, store_width
+
+MAX_BLOCK = 512
+MAX_BLOCK_K = 1024
+MAX_SPLIT = 256
+MAX_PIECES = 64
+
+
+@lru_cache(maxsize=1 << 16)
+def rejection(kind: ProblemType, solution: Solution, target: Target) -> str | None:
+    """The reason that `solution` cannot run problems of this type, or None. Sizes and alignment never matter."""
+    reason = _malformed(solution, target) or _wrong_depth(kind, solution, target)
+    reason = reason or (_hopper if solution.kernel == "hopper" else _portable)(kind, solution, target)
+    if not reason and (needed := shared_bytes(kind, solution, target)) > target.shared_bytes:
+        return f"needs {needed} bytes of shared memory, and {target.name} has {target.shared_bytes}"
+    return reason
+
+
+def operand_bits(kind: ProblemType, solution: Solution, target: Target) -> tuple[int, int]:
+    """The bits that one element of a, and one of b, takes in the K loop's buffers."""
+    if solution.kernel == "hopper":
+        bits = {"fp16": 16, "planes": 48}.get(solution.prepare) or math_type(kind, target).bits
+        return bits, bits
+    if target.is_amd:
+        return (math_type(kind, target).bits,) * 2
+    return kind.a.real.bits, kind.b.real.bits
+
+
+def shared_bytes(kind: ProblemType, solution: Solution, target: Target) -> int:
+    """The shared memory that the kernel asks for. For the portable kernel it is an estimate of the compiler's."""
+    a_bits, b_bits = operand_bits(kind, solution, target)
+    a, b = solution.block_m * solution.block_k * a_bits // 8, solution.block_n * solution.block_k * b_bits // 8
+    if solution.kernel == "hopper":
+        staging = solution.num_warps // 4 * 2 * SLAB * store_width(solution.tile[1], kind.out.bits) * kind.out.bits // 8
+        return solution.num_stages * (a + b) + staging + 1024
+    if target.is_amd:
+        buffers = solution.num_stages - (target.name != "gfx950")
+        return buffers * (a + b) if solution.num_stages > 1 else max(a, b)
+    return solution.num_stages * (a + b)
+
+
+def _is_power_of_two(value: int) -> bool:
+    return value > 0 and value & (value - 1) == 0
+
+
+def _malformed(solution: Solution, target: Target) -> str | None:
+    if solution.kernel not in KERNELS or solution.prepare not in PREPARATIONS:
+        return f"there is no kernel {solution.kernel!r} with the preparation {solution.prepare!r}"
+    if any(side % 16 or not 16 <= side <= MAX_BLOCK for side in solution.tile):
+        return f"a tile's sides must be multiples of 16, up to {MAX_BLOCK}"
+    if not _is_power_of_two(solution.block_k) or solution.block_k > MAX_BLOCK_K:
+        return f"block_k must be a power of two, up to {MAX_BLOCK_K}"
+    if not _is_power_of_two(solution.num_warps) or solution.num_warps * target.wave_size > 1024:
+        return "num_warps must be a power of two, with at most 1024 threads"
+    if not (1 <= solution.num_stages <= 16 and 1 <= solution.split_k <= MAX_SPLIT and 1 <= solution.group_m <= 1024):
+        return f"num_stages must be 1 to 16, split_k 1 to {MAX_SPLIT}, and group_m 1 to 1024"
+    if solution.mfma not in (0, *target.mfma_sides):
+        return f"{target.name} has no {solution.mfma}x{solution.mfma} matrix instruction to choose"
+    if solution.kpack not in ((1, 2) if target.mfma_sides and not target.microscaling else (1,)):
+        return f"{target.name} has no kpack {solution.kpack}"
+    if not 0 <= solution.waves_per_eu <= (8 if target.is_amd else 0):
+        return f"{target.name} has no waves_per_eu {solution.waves_per_eu}"
+    return None
+
+
+def least_block_k(kind: ProblemType, mfma: int, kpack: int, target: Target) -> int:
+    """The shallowest K step that compiles to the matrix instruction, and sums correctly."""
+    math = math_type(kind, target)
+    if is_microscaled(kind, target):
+        return 64 if mfma == 32 else 128
+    # Triton 3.6 fails on xf32 with a single instruction per step.
+    return instruction_k(math, mfma, target) * kpack * (2 if target.mfma_sides and math is DType.TF32 else 1)
+
+
+def _wrong_depth(kind: ProblemType, solution: Solution, target: Target) -> str | None:
+    if solution.block_k < (least := least_block_k(kind, solution.mfma, solution.kpack, target)):
+        return f"block_k is under the {least} that the matrix instruction needs"
+    for scale in (kind.scale_a, kind.scale_b):
+        if scale and scales_partial_sums(scale, kind, target) and scale.k % solution.block_k:
+            return f"block_k does not divide the scales' block of {scale.k}"
+    return None
+
+
+def _portable(kind: ProblemType, solution: Solution, target: Target) -> str | None:
+    math = math_type(kind, target)
+    if solution.prepare != "none" or solution.pingpong:
+        return "only the Hopper kernel prepares operands or plays ping-pong"
+    if solution.swap and (kind.a.is_complex or kind.grouping):
+        return "complex and grouped problems cannot swap their operands"
+    if solution.mfma == 32 and math is DType.FP64:
+        return "fp64 has no 32x32 matrix instruction"
+    if solution.mfma and any(side % solution.mfma for side in solution.tile):
+        return "the tile is no whole number of matrix instructions"
+    if solution.waves_m:
+        if not solution.mfma or solution.waves_m < 0 or solution.num_warps % solution.waves_m:
+            return "a wave grid needs a matrix instruction, and must divide num_warps"
+        waves_n = solution.num_warps // solution.waves_m
+        if solution.block_m % (solution.waves_m * solution.mfma) or solution.block_n % (waves_n * solution.mfma):
+            return "the wave grid does not divide the tile"
+    area, (rows, columns) = solution.block_m * solution.block_n, portable_piece(solution)
+    if area // (rows * columns) > MAX_PIECES:
+        return f"the tile falls into more than {MAX_PIECES} accumulators"
+    threads = solution.num_warps * target.wave_size
+    registers = area * (2 if math is DType.FP64 else 1) // threads
+    if registers > min(256, target.register_bytes // 4 // threads):
+        return f"the sums alone take {registers} registers a thread"
+    if (solution.block_m + solution.block_n) * solution.block_k // threads > 1024:
+        return "one K step loads more than 1024 elements a thread"
+    return None
+
+
+def promotes(kind: ProblemType, solution: Solution, target: Target) -> bool:
+    """Whether the Hopper kernel adds each K step's sums to the total outside the tensor cores."""
+    blocks = any(scales_partial_sums(scale, kind, target) for scale in (kind.scale_a, kind.scale_b))
+    return blocks or solution.prepare == "planes" or math_type(kind, target) is DType.E4M3
+
+
+def _hopper(kind: ProblemType, solution: Solution, target: Target) -> str | None:
+    math = math_type(kind, target)
+    if not target.is_hopper:
+        return f"the Hopper kernel does not run on {target.name}"
+    if kind.a.is_complex or math is DType.FP64 or kind.out.bits > 32 or kind.grouping == "list":
+        return "the Hopper kernel has no complex, fp64 or list form"
+    if solution.prepare not in {DType.FP32: ("planes",), DType.TF32: ("none", "fp16")}.get(math, ("none",)):
+        return f"the preparation {solution.prepare!r} does not serve {math}"
+    if kind.grouping and (solution.swap or solution.prepare != "none"):
+        return "a grouped problem can neither swap nor prepare its operands"
+    if solution.prepare != "none" and any(scale and scale.k for scale in (kind.scale_a, kind.scale_b)):
+        return "prepared operands take no block scales"
+    if solution.num_warps not in (4, 8) or (solution.pingpong and solution.num_warps != 8):
+        return "the Hopper kernel has one or two warp groups, and ping-pong needs two"
+    rows, columns = solution.tile
+    if rows not in (64, 128, 256) or consumer_rows(solution) not in (64, 128) or columns > 256:
+        return "a warp group takes 64 or 128 rows, and at most 256 columns"
+    if not 2 <= solution.num_stages or not 32 <= solution.block_k <= (128 if math is DType.E4M3 else 256):
+        return "the Hopper kernel needs two stages, and a block_k of 32 to 256 (128 for fp8, which promotes each step)"
+    promoting = promotes(kind, solution, target)
+    registers = consumer_rows(solution) * columns // 128 + promoting * column_parts(columns, promoting)[0] // 2
+    return f"the sums alone take {registers} registers a thread" if registers > 192 else None
