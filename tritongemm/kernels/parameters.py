@@ -1,0 +1,138 @@
+"""The kernels' arguments. On the host the fields hold placeholders, and in a kernel they hold Triton values."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import triton.language as tl
+
+
+def given(field: Any) -> Any:
+    """`field is not None`, for kernels: Triton 3.6 cannot make that test of a tuple that holds None or text."""
+    return tl.constexpr((field.value if isinstance(field, tl.constexpr) else field) is not None)
+
+
+given.__triton_builtin__ = True  # type: ignore[attr-defined]
+
+
+class View(NamedTuple):
+    """A batch of matrices in memory. A float type behind an integer pointer is converted in software."""
+
+    pointer: Any
+    strides: Any  # batch, row, column; None where the matrix is broadcast
+    dtype: Any
+    blocks: Any = None  # the rows and columns that share one element, for scales
+    packed_axis: Any = None  # 1 or 2: the axis along which fp6 or fp4 values are packed. Strides are then in bytes
+    conjugate: Any = False
+    tables: Any = None  # for a list: per stride, None or each member's multiplier of it
+
+
+class Operand(NamedTuple):
+    view: Any
+    rounding: Any = None  # the narrower type that values are rounded to
+    scale: Any = None  # a View that multiplies the values, before any rounding
+    step_scale: Any = None  # a View that multiplies each K step's sums
+
+
+class Schedule(NamedTuple):
+    """The work of a launch. A unit is a whole tile or, from tile `whole` on, one of a tile's `split` parts."""
+
+    m: Any
+    n: Any
+    k: Any
+    batch: Any
+    units: Any
+    whole: Any
+    split: Any
+    part_steps: Any  # K steps in one part
+    band: Any  # tile rows in a band of the tile order
+    groups: Any = None  # "rows": each group's end. "list": three tables, of the members' multipliers of m, n and k
+
+
+class Partials(NamedTuple):
+    """Where the parts of split tiles meet. The counters are zero before a launch, and again after it."""
+
+    sums: Any
+    counters: Any
+
+
+class Guard(NamedTuple):
+    """Marks on the tile rows and tile columns whose values a prepared operand does not hold exactly."""
+
+    any: Any
+    rows: Any
+    columns: Any
+    block_m: Any
+    block_n: Any
+
+
+class Epilogue(NamedTuple):
+    """Numbers are tuples: (value,), or (real, imaginary)."""
+
+    out: Any
+    factors: Any  # three Views that multiply the sums, or None for each: the alpha vector and the two scales
+    alpha: Any = None
+    units: Any = None  # two Views: the powers of two that preparation took out of each row and column
+    c: Any = None
+    beta: Any = None
+    scale_c: Any = None
+    bias: Any = None
+    activation: Any = None
+    activation_args: Any = None
+    aux: Any = None
+    gradient: Any = False
+    amax: Any = None
+    gamma: Any = None  # scale_out as a number
+    scale_out: Any = None
+    dtype: Any = None  # the type that all of this is computed in
+
+
+class Config(NamedTuple):
+    """What a GEMM kernel is compiled for."""
+
+    block_m: int
+    block_n: int
+    block_k: int
+    sums: Any  # the accumulators' type
+    promote: bool  # add each K step's sums to the total outside the matrix unit
+    unroll: int  # parts of a split tile that are loaded at once
+    grouping: str | None = None
+    chiplets: int = 1
+    dependent: bool = False  # launched with programmatic dependent launch
+    # The portable kernel
+    precision: str | None = None  # tl.dot's input_precision
+    piece_m: int = 0
+    piece_n: int = 0
+    math: Any = None  # the type that operands are converted to; None leaves them as they are stored
+    imprecise: int | None = None  # tl.dot's max_num_imprecise_acc
+    scaled_dot: Any = None  # tl.dot_scaled's two format names
+    # The Hopper kernel
+    stages: int = 0
+    consumers: int = 0
+    pingpong: bool = False
+    slabs: int = 0  # 64-row slabs that one consumer holds
+    parts: Any = None  # (first column, width) of each wgmma across the tile
+    planes: int = 1
+    along_k: Any = None  # for a and for b
+    store_width: int = 0
+    store_vector: int = 0  # elements in one thread's store; 0 stores straight from the accumulators
+
+
+class Preparation(NamedTuple):
+    """One operand's share of a preparing launch. A program takes `block_rows` rows and one chunk of K."""
+
+    source: Any  # an Operand
+    copy: Any  # a View, whose rows are padded to 16 elements
+    rows: Any
+    k: Any
+    padded_rows: Any
+    padded_k: Any
+    chunk: Any
+    programs: Any
+    block_rows: Any
+    block_k: Any
+    along_k: Any  # of the source
+    tops: Any = None  # (batch, chunk, row): the bits of the largest magnitude, with the sign bit set on a misfit
+    units: Any = None  # (batch, row)
+    marks: Any = None  # the Guard's rows or columns
+    mark_block: Any = None
