@@ -39,7 +39,8 @@ def math_type(kind: ProblemType, target: Target) -> DType:
     blocks = [scale for scale in (kind.scale_a, kind.scale_b) if scale and scale.k]
     if pair == {DType.INT8} and not blocks:
         return DType.INT8
-    if pair <= set(target.fp8) and DType.E4M3 in target.tflops and MX not in blocks:
+    stored_so = not (kind.round_a or kind.round_b) and all(s.dtype is not DType.E8M0 and s.k >= 32 for s in blocks)
+    if pair <= set(target.fp8) and DType.E4M3 in target.tflops and stored_so:
         return DType.E4M3
     return DType.BF16
 

@@ -46,12 +46,15 @@ def consumer_rows(solution: Solution) -> int:
     return solution.tile[0] if solution.pingpong else solution.tile[0] * 4 // solution.num_warps
 
 
-def column_parts(columns: int, promotes: bool) -> tuple[int, ...]:
-    """The widths of a Hopper tile's wgmmas: 192 is 128 + 64. Promotion needs spare registers, so it stops at 128."""
+def column_parts(columns: int, narrow: bool) -> tuple[int, ...]:
+    """The widths of a Hopper tile's wgmmas: 192 is 128 + 64.
+
+    `narrow` ones stop at 128: promotion needs spare registers, and Triton has no wider int8 instruction.
+    """
     if columns == 0:
         return ()
-    width = min(1 << columns.bit_length() - 1, 128 if promotes else 256)
-    return (width, *column_parts(columns - width, promotes))
+    width = min(1 << columns.bit_length() - 1, 128 if narrow else 256)
+    return (width, *column_parts(columns - width, narrow))
 
 
 def store_width(columns: int, out_bits: int) -> int:

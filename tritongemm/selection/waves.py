@@ -1,0 +1,47 @@
+"""How a solution deals a problem's tiles over the GPU. The launch and the cost model both follow this."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tritongemm.core import Problem, ProblemType, Solution, Target
+from tritongemm.selection.legality import shared_bytes
+
+
+class Division(NamedTuple):
+    tiles: int
+    whole: int  # the tiles that are not split; they come first
+    split: int
+    steps: int  # K steps in a whole tile
+    part_steps: int
+
+    @property
+    def units(self) -> int:
+        return self.whole + (self.tiles - self.whole) * self.split
+
+
+def cdiv(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def resident_programs(kind: ProblemType, solution: Solution, target: Target) -> int:
+    """The programs of the persistent Hopper kernel that fit on one SM."""
+    return (
+        2 if solution.num_warps == 4 and 2 * shared_bytes(kind, solution, target) <= target.shared_bytes - 1024 else 1
+    )
+
+
+def divide(problem: Problem, solution: Solution, target: Target) -> Division:
+    width = 2 if problem.type.a.is_complex else 1  # a complex product runs as a real one, twice as wide and deep
+    sizes = problem.members or ((problem.m, problem.n, problem.k),)
+    tiles = sum(cdiv(m, solution.block_m) * cdiv(n * width, solution.block_n) for m, n, _ in sizes)
+    steps = cdiv(problem.k * width, solution.block_k)
+    if problem.type.grouping == "rows":
+        tiles += problem.batch * cdiv(problem.n * width, solution.block_n)  # any group may end inside a tile
+    elif not problem.members:
+        tiles *= problem.batch
+    part_steps = cdiv(steps, solution.split_k)
+    if problem.type.grouping or part_steps == steps:
+        return Division(tiles, tiles, 1, steps, steps)
+    whole = tiles - tiles % target.cus if solution.stream_k or solution.kernel == "hopper" else 0
+    return Division(tiles, whole, cdiv(steps, part_steps), steps, part_steps)
