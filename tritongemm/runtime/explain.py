@@ -1,0 +1,93 @@
+"""What a call would run, and why."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from tritongemm.core import Problem, Solution, Target, target_named
+from tritongemm.runtime.arguments import Arguments
+from tritongemm.runtime.blank import call_of
+from tritongemm.runtime.checks import tensors_of
+from tritongemm.runtime.copies import through_copies, with_changes
+from tritongemm.runtime.describe import NeedsCopies
+from tritongemm.runtime.devices import current_device, target_of
+from tritongemm.runtime.dispatch import target_for, uses_kernels
+from tritongemm.runtime.packed import Packed, as_operand
+from tritongemm.runtime.planning import make_recipe
+from tritongemm.runtime.tables import selector_for
+from tritongemm.runtime.vendor import vendor_call
+
+
+@dataclass(frozen=True)
+class Explanation:
+    problem: Problem
+    target: str
+    solution: Solution  # the Triton solution, even where torch's call would run
+    backend: str  # "triton" or "torch"
+    source: str  # "exact" for a table's row, "neighbours" for the rows near it, or "model"
+    reason: str
+    time_us: float
+    timing: str  # "measured" or "estimated"
+    kernels: tuple[str, ...]  # in launch order
+    scratch_bytes: int  # taken from torch's allocator for the length of the call
+
+    def __str__(self) -> str:
+        problem, runs = self.problem, self.solution if self.backend == "triton" else "torch's own call"
+        return (
+            f"{problem.m}x{problem.n}x{problem.k}, batch {problem.batch}, {problem.type.key} on {self.target}\n"
+            f"runs     {runs}\n"
+            f"because  {self.reason}\n"
+            f"time     {self.time_us:.1f} us ({self.timing})\n"
+            f"kernels  {', '.join(self.kernels)}\n"
+            f"scratch  {self.scratch_bytes:,} bytes"
+        )
+
+
+def _on_meta(x: Any) -> Any:
+    if isinstance(x, Packed):
+        return Packed(_on_meta(x.data), x.dtype, x.axis)
+    return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="meta")
+
+
+def _after_copies(arguments: Arguments) -> Arguments:
+    """The call as it is once `gemm` has made its copies; on the meta device, none is really made."""
+    simpler: list[Arguments] = []
+    unreal = with_changes(arguments, {name: _on_meta(x) for name, x in tensors_of(arguments).items()})
+    through_copies(unreal, simpler.append)  # type: ignore[arg-type]
+    return simpler[0]
+
+
+def explain(
+    a: Any, b: Any, c: Any = None, *, target: str | Target | None = None, backend: str = "auto", **options: Any
+) -> Explanation:
+    """Take `gemm`'s arguments, on any device or as meta tensors, and run nothing.
+
+    `target` is a name such as "gfx942" or "sm_90". The default is the tensors' GPU, else the current one, else gfx942.
+    """
+    arguments = Arguments(as_operand(a), as_operand(b), c, **options)
+    try:
+        call = call_of(arguments)
+    except NeedsCopies:
+        call = call_of(_after_copies(arguments))
+    uses_kernels(torch.device("meta"), backend)
+    if target is None:
+        elsewhere = arguments.a.device.type != "cuda" and torch.cuda.is_available()
+        target = target_of(current_device()) if elsewhere else target_for(arguments)
+    target = target_named(target) if isinstance(target, str) else target
+    choice = selector_for(target).choose(call.problem)
+    recipe = make_recipe(call, choice.solution, target)
+    return Explanation(
+        call.problem,
+        target.name,
+        choice.solution,
+        "torch" if choice.use_vendor and backend == "auto" and vendor_call(arguments) else "triton",
+        choice.source,
+        choice.reason,
+        choice.time_us,
+        choice.timing,
+        tuple(launch.kernel.fn.__name__ for launch in recipe.launches),
+        recipe.scratch_bytes,
+    )

@@ -1,0 +1,91 @@
+"""Planning the portable kernel's launch."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import triton.language as tl
+
+from tritongemm.core import DType, Solution
+from tritongemm.core.arithmetic import MX, is_microscaled
+from tritongemm.core.tiling import portable_piece
+from tritongemm.kernels.parameters import Config, Guard, Operand
+from tritongemm.kernels.portable import marked_gemm, portable_gemm
+from tritongemm.runtime.recipe import Recipe
+from tritongemm.runtime.views import ELEMENTS
+from tritongemm.selection.waves import divide
+
+PROMOTION_DEPTH = 128  # NVIDIA's fp8 instructions keep too few bits of a sum to add more of K than this
+_SCALED_FORMATS = {DType.E4M3: "e4m3", DType.E5M2: "e5m2", DType.E2M1: "e2m1", DType.BF16: "bf16"}
+
+
+def plan_portable(recipe: Recipe) -> None:
+    solution, target = recipe.solution, recipe.views.target
+    division = divide(recipe.given.problem, solution, target)
+    a, b = recipe.operand("a"), recipe.operand("b")
+    recipe.add(
+        portable_gemm,
+        division.units,
+        a,
+        b,
+        recipe.views.epilogue(recipe.call, recipe.math),
+        recipe.schedule(division),
+        recipe.partials(division) if solution.split_k > 1 and not recipe.call.grouping else None,
+        _config(recipe, solution, a, b),
+        **_options(solution, target.is_amd),
+    )
+
+
+def plan_marked(recipe: Recipe, guard: Guard) -> None:
+    """The tiles that the guard marks, from the operands as given. Small tiles spread a few of them over the GPU."""
+    rows, columns = (min(64, side & -side) for side in (recipe.solution.block_m, recipe.solution.block_n))
+    solution = Solution("portable", rows, columns, 32, 4, 3, swap=recipe.solution.swap)
+    target, a, b = recipe.views.target, recipe.operand("a"), recipe.operand("b")
+    division = divide(recipe.given.problem, solution, target)
+    arguments = a, b, recipe.views.epilogue(recipe.call, recipe.math), recipe.schedule(division), guard
+    programs = min(division.units, 3 * target.cus)
+    recipe.add(marked_gemm, programs, *arguments, _config(recipe, solution, a, b), **_options(solution, False))
+
+
+def _options(solution: Solution, is_amd: bool) -> dict[str, int]:
+    options = {"num_warps": solution.num_warps, "num_stages": solution.num_stages}
+    amd = {"matrix_instr_nonkdim": solution.mfma, "kpack": solution.kpack, "waves_per_eu": solution.waves_per_eu}
+    return options | amd if is_amd else options
+
+
+def _scaled_formats(recipe: Recipe) -> tuple[str, str] | None:
+    """tl.dot_scaled is gfx950's own instruction, and Hopper's fastest way to unpack MXFP4 weights."""
+    kind, target = recipe.given.problem.type, recipe.views.target
+    pair = (kind.a, kind.scale_a), (kind.b, kind.scale_b)
+    weights = target.is_hopper and set(pair) == {(DType.E2M1, MX), (DType.BF16, None)} and not any(recipe.call.rounding)
+    if recipe.views.interpreted or not (weights or is_microscaled(kind, target)):
+        return None
+    return _SCALED_FORMATS[recipe.stored("a").dtype], _SCALED_FORMATS[recipe.stored("b").dtype]
+
+
+def _config(recipe: Recipe, solution: Solution, a: Operand, b: Operand) -> Config:
+    math, target, interpreted = recipe.math, recipe.views.target, recipe.views.interpreted
+    narrow_sums = math is DType.E4M3 and not target.is_amd and not interpreted
+    converted: Any = None if math in (DType.E4M3, DType.INT8) else tl.dtype(ELEMENTS[math])
+    if interpreted and math in (DType.E4M3, DType.BF16):
+        converted = tl.float32
+    # Two levels of sums keep fp32's error under that of one long chain.
+    promote = bool(a.step_scale or b.step_scale) or math is DType.FP32
+    registers = solution.block_m * solution.block_n // (solution.num_warps * target.wave_size)
+    piece_m, piece_n = portable_piece(solution)
+    return Config(
+        *solution.tile,
+        solution.block_k,
+        recipe.sums,
+        promote=promote or (narrow_sums and solution.block_k <= PROMOTION_DEPTH),
+        unroll=max(1, min(8, 64 // max(registers, 1))),
+        grouping=recipe.call.grouping,
+        chiplets=target.chiplets,
+        dependent=recipe.dependent,
+        precision="tf32" if math is DType.TF32 else "ieee",
+        piece_m=piece_m,
+        piece_n=piece_n,
+        math=converted,
+        imprecise=PROMOTION_DEPTH if narrow_sums and solution.block_k > PROMOTION_DEPTH else None,
+        scaled_dot=_scaled_formats(recipe),
+    )

@@ -1,0 +1,50 @@
+"""From a call and a solution to a recipe. It needs no GPU, and works for any target."""
+
+from __future__ import annotations
+
+import triton.language as tl
+
+from tritongemm.core import DType, Solution, Target
+from tritongemm.kernels.epilogue import sum_rows
+from tritongemm.runtime.call import Call
+from tritongemm.runtime.plan_hopper import plan_hopper
+from tritongemm.runtime.plan_portable import plan_portable
+from tritongemm.runtime.recipe import Recipe
+from tritongemm.runtime.views import Views, size
+from tritongemm.selection.legality import rejection
+from tritongemm.selection.waves import cdiv
+
+
+def make_recipe(call: Call, solution: Solution, target: Target, interpreted: bool = False) -> Recipe:
+    problem = call.problem
+    reason = rejection(problem.type, solution, target)
+    if solution.kernel == "hopper" and (interpreted or problem.k == 0):
+        reason = reason or "the Hopper kernel needs a GPU, and a K above 0"
+    if reason:
+        raise ValueError(f"{solution} cannot run {problem.type.key}: {reason}")
+    recipe = Recipe(call, solution, Views(target, interpreted))
+    if problem.m and problem.n and problem.batch:
+        (plan_hopper if solution.kernel == "hopper" else plan_portable)(recipe)
+    if call.bias_source:
+        _plan_bias_grad(recipe, call)
+    return recipe
+
+
+def _plan_bias_grad(recipe: Recipe, call: Call) -> None:
+    """Its sums cross tiles, so a fixed order takes a launch of its own."""
+    source = call.matrices["a"] if call.bias_source == "a" else call.matrices[call.bias_source or "out"].T
+    out, (batch, rows, length) = call.matrices["bias_grad"], source.shape
+    block = (32, 128) if source.contiguous_axis == 1 else (4, 1024)
+    exact = DType.FP64 in (source.dtype, out.dtype) or source.dtype.is_integer or out.dtype is DType.INT32
+    recipe.add(
+        sum_rows,
+        batch * cdiv(rows, block[0]),
+        recipe.views.view(source),
+        recipe.views.view(out),
+        size(rows, [(source, 1)]),
+        size(length, [(source, 2)]),
+        *block,
+        tl.float64 if exact else tl.float32,
+        recipe.dependent,
+        num_warps=4,
+    )
