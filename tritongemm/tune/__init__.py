@@ -1,0 +1,1 @@
+"""The tuner: compile, validate, time, and record."""
