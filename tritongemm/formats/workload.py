@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 
 from tritongemm.core import ACTIVATIONS, InputError, Problem, Solution
+from tritongemm.formats.blas import measures
 
 
 class Init(IntEnum):
@@ -77,14 +80,28 @@ class Settings:
         return defaults if self.activation_args is None else self.activation_args[: len(defaults)]
 
 
+_RELATIONS: dict[str, Callable[[float, float], bool]] = {
+    "a multiple of": lambda found, value: found % value == 0,
+    "equal to": operator.eq,
+    "at least": operator.ge,
+    "at most": operator.le,
+}
+
+
 @dataclass(frozen=True)
 class Condition:
-    """One Assert* limit: a quantity of the problem, such as `m` or `a.leading`, must stand in a relation to `value`."""
+    """One Assert* limit. It speaks as the file does, in BLAS axes: M is torch's n, and lda belongs to torch's b."""
 
-    parameter: str  # Tensile's name for it
-    quantity: str
-    relation: str  # "a multiple of", "equal to", "greater than" or "less than"
-    value: int
+    parameter: str
+    quantity: str  # a key of `blas.measures`
+    relation: str  # a key of `_RELATIONS`
+    value: float
+
+    def failure(self, problem: Problem) -> str | None:
+        for measured in measures(problem):
+            if not _RELATIONS[self.relation](found := measured[self.quantity], self.value):
+                return f"{self.parameter} needs {self.quantity} to be {self.relation} {self.value}, and it is {found}"
+        return None
 
 
 @dataclass(frozen=True)
@@ -99,7 +116,8 @@ class Fork:
 
     def ineligible(self, problem: Problem) -> str | None:
         """Why the Assert* parameters keep this fork from serving `problem`, or None."""
-        return None
+        failures = [next(filter(None, (c.failure(problem) for c in each)), None) for each in self.eligibility]
+        return failures[0] if all(failures) else None
 
 
 @dataclass(frozen=True)
@@ -125,6 +143,7 @@ class Group:
     fork_combinations: int = 0
     skipped: str | None = None  # the unsupported feature by name; such a group has no problems
     settings: Settings = Settings()
+    custom_kernels: int = 0  # hand-written kernels that the group names; the built-in candidates stand in for them
 
     def as_written(self, problem: Problem) -> tuple[int, int, int, int]:
         """A problem's (m, n, batch, k) in the source's axes."""

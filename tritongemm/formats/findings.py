@@ -1,0 +1,69 @@
+"""What a reader gathers while it works through one file."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from tritongemm.core import InputError, Problem, ProblemType
+from tritongemm.formats import limits
+from tritongemm.formats.values import at
+from tritongemm.formats.workload import Group
+
+
+class NoGemms(InputError):
+    """A file is none of the kinds that are read. In a folder that is only a warning."""
+
+
+@dataclass
+class Findings:
+    file: str
+    groups: list[Group] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    notices: list[str] = field(default_factory=list)
+    errors: list[InputError] = field(default_factory=list)
+    passed_over: int = 0
+
+    @contextmanager
+    def attempt(self, place: str) -> Iterator[None]:
+        """Record a fault in one problem or group, so that the rest of the file is still read."""
+        try:
+            with at(place):
+                yield
+        except limits.LimitError:
+            raise
+        except InputError as error:
+            # A fault in a problem type is met again in each of its groups.
+            if str(error) not in map(str, self.errors):
+                limits.check(len(self.errors) + 1, limits.ERRORS, "errors in one file", self.file)
+                self.errors.append(error)
+
+
+class Tally:
+    """Call counts, which become a group for each problem type."""
+
+    def __init__(self, blas_axes: bool = False) -> None:
+        self.blas_axes = blas_axes
+        self.types: dict[ProblemType, tuple[str, Counter[Problem]]] = {}
+        self.problems = self.members = 0
+
+    def add(self, problem: Problem, calls: int, place: str) -> None:
+        if (entry := self.types.get(problem.type)) is None:
+            entry = self.types[problem.type] = (place, Counter())
+        if problem not in entry[1]:
+            self.problems += 1
+            self.members += len(problem.members)
+            check_problems(self.problems, self.members, place)
+        entry[1][problem] += calls
+
+    def groups(self) -> Iterator[Group]:
+        for place, calls in self.types.values():
+            sizes = dict.fromkeys(map(Group(place, blas_axes=self.blas_axes).as_written, calls))
+            yield Group(place, tuple(calls), tuple(calls.values()), tuple(sizes), self.blas_axes)
+
+
+def check_problems(problems: int, members: int, place: str) -> None:
+    limits.check(problems, limits.PROBLEMS, "problems in one file", place)
+    limits.check(members, limits.MEMBERS, "members of grouped and pointer-array problems in one file", place)

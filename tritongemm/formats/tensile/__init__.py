@@ -1,0 +1,1 @@
+"""Tensile configs in all three dialects: classic, TensileLite and its later form."""

@@ -1,0 +1,120 @@
+"""Tensile's vocabulary, over all its dialects. These lists tell a misspelt key from one that has no effect here."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+ACTIVATIONS: dict[str, str | None] = {
+    "none": None,
+    **{name: name for name in ("abs", "clamp", "drelu", "exp", "relu", "sigmoid", "silu", "swish", "tanh")},
+    "clippedrelu": "clipped_relu",
+    "dgelu": "dgelu_tanh",
+    "gelu": "gelu_tanh",
+    "geluscaling": "gelu_scaling",
+    "leakyrelu": "leaky_relu",
+}
+BIAS_SOURCES: dict[str, Literal["a", "b", "out"]] = {"a": "b", "b": "a", "d": "out"}
+
+
+def _for_tensors(stems: str, tensors: str) -> list[str]:
+    return [stem + tensor for stem in stems.split() for tensor in ("", *tensors.split())]
+
+
+# Fork parameters that steer Tensile's assembly writer, where Triton's compiler decides for itself.
+NO_COUNTERPART = (
+    *_for_tensors(
+        """
+        DirectToLds DirectToVgpr GlobalLoadVectorWidth GlobalRead2 GlobalReadCoalesceGroup GlobalReadCoalesceVector
+        GlobalReadVectorWidth LdsBlockSizePerPad LdsPad LocalRead2 LocalWrite2 NumLoadsCoalesced
+        ThreadSeparateGlobalRead TransposeLDS UnrollMajorLDS VectorWidth WaveSeparateGlobalRead
+        """,
+        "A B MXSA MXSB Metadata",
+    ),
+    *_for_tensors("NonTemporal NonVolatile TemporalHint", "A B C D E MXSA MXSB Metadata WS Gate"),
+    *"""
+    ActivationAlt ActivationFuncCall ActivationFused AdaptiveGemm AdaptiveGemmGSUA AdaptiveGemmNTAB AggressivePerfMode
+    AssertMinApproxSize AtomicAddC BufferLoad BufferStore CheckDimOverflow CheckTensorDimAsserts ClusterDim
+    ClusterLocalRead CodeObjectVersion CompactLoopStore ConvertAfterDS CustomKernelName
+    DebugPersistentKernelLoopForever DebugStreamK DelayRemainingArguments DepthULdsDivisor DirectToVgprSparseMetadata
+    DisableAtomicFail DisableKernelPieces DisableVgprOverlapping DtlPlusLdsBuf EdgeType EnableF32XdlMathOp
+    EnableMatrixInstruction ExpandPointerSwap ExpertSchedulingMode ExtraLatencyForLR ExtraMiLatencyLeft
+    ForceDisableShadowInit ForceStoreSC1 ForceUnrollSubIter Fp16AltImplRound FractionalLoad GlobalReadPerMfma
+    GlobalSplitUAlgorithm GlobalSplitUAtomicAdd GlobalSplitUCoalesced GlobalSplitUSummationAssignmentRoundRobin
+    GlobalSplitUWorkGroupMappingRoundRobin GlobalWriteVectorWidth GroupLoadStore HalfPLR ISA InitCIterWmma InnerUnroll
+    InterleaveAlpha InternalSupportParams KernelLanguage LDSTrInst LocalDotLayout LocalReadVectorWidthA
+    LocalReadVectorWidthB LocalWritePerMfma LoopDoWhile LoopTail MACInstruction MFMA_BF16_1K MIArchVgpr MIBlock
+    MIInputPerThread MIInputPerThreadA MIInputPerThreadB MIInputPerThreadMetadata MXLoadInst MXScaleFormat MacroTile
+    MagicDivAlg MatrixInstB MatrixInstBM MatrixInstBN MatrixInstK MatrixInstM MatrixInstN MaxLDS MaxVgprNumber
+    MbskPrefetchMethod MbskPrefetchOpt MemoryModifierFormat MinGRIncPerMfma MinKForGSU MinVgprNumber NoReject
+    NumElementsPerBatchStore NumThreads OptNoLoadLoop OptPreLoopVmcnt PackBatchDims PackFreeDims PackGranularity
+    PackSummationDims PerformanceSyncLocation PerformanceWaitCount PerformanceWaitLocation PersistentKernel
+    PersistentKernelAlongBatch PlusLdsBuf PreciseBoundsCheck PrefetchAcrossPersistent PrefetchAcrossPersistentMode
+    PrefetchGL2 PrefetchLocalRead PreloadKernArgs PreloadKernelArguments ReplacementKernel SFCWGM
+    ScheduleGROverBarrier ScheduleGlobalRead ScheduleIterAlg ScheduleLocalWrite SourceSwap SpaceFillingAlgo
+    SplitGlobalRead StaggerU StaggerUMapping StaggerUStride StoreCInUnroll StoreCInUnrollExact StoreCInUnrollInterval
+    StoreCInUnrollPostLoop StorePriorityOpt StoreRemapVectorWidth StoreSyncOpt StoreVectorWidth StreamKAtomic
+    StreamKFixupTreeReduction StreamKForceDPOnly StreamKXCCMapping SuppressNoLoadLoop SwInstructionPrefetch
+    SwapGlobalReadOrder TDMInst TDMIterateMode TDMSplit TailloopInNll UnrollIncIsDepthU UnrollLoopSwapGlobalReadOrder
+    UnrollMemFence Use64bShadowLimit Use64bShadowLimitMX UseCustomMainLoopSchedule UseDot2F32XEmulation
+    UseF32XEmulation UseInstOffsetForGRO UseMFMAF32XEmulation UsePLRPack UseSgprForGRO UseSubtileImpl
+    VectorAtomicWidth VectorStore VgprForLocalReadPacking WaveSplitK WorkGroupMappingType WorkGroupMappingXCC
+    WorkGroupMappingXCCGroup WorkGroupReduction
+    """.split(),
+)
+
+# ProblemType keys that describe a problem which tritongemm cannot run, whenever they are set.
+UNSUPPORTED = """
+    Sparse Fp16AltImpl StochasticRounding SwizzleTensorA SwizzleTensorB B2BGemm UseGateResidual UseScaleD UseScaleDVec
+    SetConstStrideA SetConstStrideB ZeroPadA ZeroPadB MirrorDimsA MirrorDimsB MirrorDimsMXSA MirrorDimsMXSB
+""".split()
+
+PROBLEM_TYPE = (
+    *UNSUPPORTED,
+    *"""
+    Activation ActivationType Batched BiasDataTypeList BiasSrc ComplexConjugateA ComplexConjugateB DataType DataTypeA
+    DataTypeAmaxD DataTypeB DataTypeE DataTypeMXSA DataTypeMXSB DestDataType F32XdlMathOp Gradient GroupedGemm
+    MXBlockA MXBlockB MacDataTypeA MacDataTypeB OperationType OutputAmaxD SetConstStrideBias StridedBatched TransposeA
+    TransposeB UseBeta UseBias UseE UseScaleAB UseScaleAlphaVec UseScaleCD
+    """.split(),
+    # These have no effect. Sums and the epilogue are always in fp32 or wider.
+    *"""
+    ActivationComputeDataType ActivationGuard ActivationHPA ActivationNoGuard AllowNoFreeDims ComputeDataType
+    ConvolutionConfig Fp16AltImplRound Fp8NoPackUpConversion GateResidualDataTypeList HighPrecisionAccumulate
+    IndexAssignmentsA IndexAssignmentsB IndexAssignmentsLD MetadataLayout MirrorDimsMetadata NumIndicesC NumIndicesLD
+    SetConstStrideGate SilentHighPrecisionAccumulate SupportUserArgs TileAwareSelection UseInitialStrides
+    UseInitialStridesAB UseInitialStridesCD
+    """.split(),
+)
+
+GLOBALS = (
+    *(
+        f"DataInitType{x}"
+        for x in "AB A B C E Alpha Beta Bias ScaleA ScaleB ScaleC ScaleD ScaleAlphaVec MXSA MXSB".split()
+    ),
+    *(f"BufferOffset{x}" for x in "ABCD"),
+    *"""
+    CEqualD DataInitSeed DataInitValueActivationArgs DataInitValueAlpha DataInitValueBeta Device EnqueuesPerSync
+    FlushMemorySize MaxWorkspaceSize NumBenchmarks NumElementsToValidate NumWarmups RotatingBufferSize
+    SkipSlowSolutionRatio SyncsPerBenchmark
+    """.split(),
+    # These have no effect: they steer Tensile's own build, client and printing.
+    *_for_tensors("PrintTensor", "A B C D Ref Bias ScaleAlphaVec AmaxD"),
+    *"""
+    Architecture AsanBuild AsmDebug BenchmarkProblemsPath BoundsCheck BuildIdKind CMakeBuildType CMakeCFlags
+    CMakeCXXFlags CSVExportWinner CSVMergeSameProblemID CheckASMCodeSize ClientArgs ClientExecutionLockPath
+    ClientLogLevel CodeFromFiles CodeObjectVersion CpuThreads CxxCompiler DataInitTypeD DebugKernel DisableAsmComments
+    DisableSTWaitCnt DumpTensors EnableAsserts EnableDebugA EnableDebugB EnableDebugC EnableHalf EnableMarker
+    ExitAfterKernelGen ExitOnFails ExpandRanges ExpectedValueC FlushCount ForceCExpectedValue ForceGenerateKernel
+    ForceRedoBenchmarkProblems ForceRedoLibraryClient ForceRedoLibraryLogic GenerateSourcesAndExit
+    GranularityThreshold HardwareMonitor ISA IcacheRotateCopies IcacheRotateSize KeepBuildTmp KernelTime
+    LazyLibraryLoading LibraryFormat LibraryPrintDebug LibraryUpdateComment LibraryUpdateFile LogicFormat
+    MXScaleFormat MaxDepthU MaxEnqueuesPerSync MaxFileName MaxLDS MergeFiles MinFlopsPerSync MinKForGSU
+    MinimumRequiredVersion NewClient NumElementsToValidateWinner NumMergedFiles ParallelGpuExecution
+    PerfModelL2ReadBwMul PerfModelL2ReadHits PerfModelL2WriteHits PerfModelReadEfficiency PerformanceMetric PinClocks
+    Platform PreciseKernelTime PredictionThreshold PrintCodeCommands PrintIndexAssignments PrintLevel
+    PrintSolutionRejectionReason PrintWinnersOnly PristineOnGPU ProblemFromConvolution PruneSparseMode PythonProfile
+    RocProfCounter RotatingMode RuntimeLanguage SeparateArchitectures ShortNames ShowProgressBar SleepPercent
+    SolutionMapHash SolutionSelectionAlg SplitGSU TimingInstrumentation UseEffLike UseUserArgs ValidationMaxToPrint
+    ValidationPrintValids
+    """.split(),
+)
