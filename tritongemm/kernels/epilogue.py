@@ -27,22 +27,27 @@ def _read(view: View, work: Work, rows: tl.tensor, columns: tl.tensor, dtype: tl
 
 
 @triton.jit
+def _scaled(x: tl.tensor, scale: View, work: Work, rows: tl.tensor, columns: tl.tensor) -> tl.tensor:
+    if given(scale):
+        x *= _read(scale, work, rows, columns, x.dtype)
+    return x
+
+
+@triton.jit
 def finish(sums: tl.tensor, rows: tl.tensor, columns: tl.tensor, work: Work, epilogue: Epilogue) -> tl.tensor:
     """The output's values, rounded once and ready to store. Writes aux and amax."""
     dtype: tl.constexpr = epilogue.dtype
     x = sums.to(dtype)
     if given(epilogue.units):
         x *= _read(epilogue.units[0], work, rows, columns, dtype) * _read(epilogue.units[1], work, rows, columns, dtype)
-    for index in tl.static_range(3):
-        if given(epilogue.factors[index]):
-            x *= _read(epilogue.factors[index], work, rows, columns, dtype)
+    x = _scaled(x, epilogue.scale_a, work, rows, columns)
+    x = _scaled(x, epilogue.scale_b, work, rows, columns)
+    x = _scaled(x, epilogue.alpha_vector, work, rows, columns)
     if given(epilogue.alpha):
         x = _times(x, epilogue.alpha)
     if given(epilogue.c):
         c = _read(epilogue.c, work, rows, columns, dtype)
-        if given(epilogue.scale_c):
-            c *= _read(epilogue.scale_c, work, rows, columns, dtype)
-        x += _times(c, epilogue.beta)
+        x += _times(_scaled(c, epilogue.scale_c, work, rows, columns), epilogue.beta)
     if given(epilogue.bias):
         x += _read(epilogue.bias, work, rows, columns, dtype)
 
@@ -59,8 +64,7 @@ def finish(sums: tl.tensor, rows: tl.tensor, columns: tl.tensor, work: Work, epi
         # Magnitudes order as their bits do, with NaN on top.
         bits = x.to(tl.float32).to(tl.int32, bitcast=True) & 0x7FFFFFFF
         tl.atomic_max(epilogue.amax, tl.max(tl.max(tl.where((rows < work.m) & (columns < work.n), bits, 0), 1), 0))
-    if given(epilogue.scale_out):
-        x *= _read(epilogue.scale_out, work, rows, columns, dtype)
+    x = _scaled(x, epilogue.scale_out, work, rows, columns)
     if given(epilogue.gamma):
         x = _times(x, epilogue.gamma)
     return as_stored(epilogue.out, x)

@@ -19,7 +19,8 @@ class Source(NamedTuple):
 
     descriptors: Any  # of a, one for a 64-row slab; of b, one for each part of the tile's columns
     batch_step: Any  # how far the descriptor's first coordinate moves for each matrix: 0 if it is broadcast
-    step_scale: Any = None  # a View that multiplies each K step's sums
+    step_scale: Any  # None, or a View that multiplies each K step's sums
+    along_k: Any
 
 
 class Ring(NamedTuple):
@@ -74,11 +75,11 @@ def _loader(a: Source, b: Source, ring: Ring, schedule: Schedule, guard: Guard, 
                 for slab in gl.static_range(slabs):
                     buffer = ring.a.index((stage * slabs + slab) * config.planes + plane)
                     batch = work.batch * a.batch_step + plane
-                    _fetch(a.descriptors[0], batch, work.row + 64 * slab, k, config.along_k[0], full, buffer)
+                    _fetch(a.descriptors[0], batch, work.row + 64 * slab, k, a.along_k, full, buffer)
                 for part in gl.static_range(len(config.parts)):
                     batch, column = work.batch * b.batch_step + plane, work.column + config.parts[part][0]
                     into = ring.b[part].index(stage * config.planes + plane)
-                    _fetch(b.descriptors[part], batch, column, k, config.along_k[1], full, into)
+                    _fetch(b.descriptors[part], batch, column, k, b.along_k, full, into)
             stage, phase = _advance(stage, phase, 1, config)
 
 
@@ -95,14 +96,13 @@ def _matrix(buffer: gl.shared_memory_descriptor, transposed: gl.constexpr) -> gl
 
 @gluon.jit
 def _issue(
-    ring: Ring, stage: gl.tensor, slab: gl.constexpr, part: gl.constexpr, planes: gl.tuple, sums: gl.base_value, add: gl.constexpr,
+    a: Source, b: Source, ring: Ring, stage: gl.tensor, slab: gl.constexpr, part: gl.constexpr, planes: gl.tuple, sums: gl.base_value, add: gl.constexpr,
     config: Config,
 ) -> gl.base_value:  # fmt: skip
     """Start the wgmmas of one K step, for one slab by one part."""
-    a = ring.a.index((stage * (config.block_m // 64) + slab) * config.planes + planes[0])
-    b = ring.b[part].index(stage * config.planes + planes[1])
-    a, b = _matrix(a, not config.along_k[0]), _matrix(b, config.along_k[1])
-    return hopper.warpgroup_mma(a, b, sums, use_acc=add, is_async=True)
+    left = _matrix(ring.a.index((stage * (config.block_m // 64) + slab) * config.planes + planes[0]), not a.along_k)
+    right = _matrix(ring.b[part].index(stage * config.planes + planes[1]), b.along_k)
+    return hopper.warpgroup_mma(left, right, sums, use_acc=add, is_async=True)
 
 
 @gluon.jit
@@ -129,7 +129,7 @@ def _accumulator(width: gl.constexpr, depth: gl.constexpr, dtype: gl.constexpr) 
 
 @gluon.jit
 def _chained_sums(
-    ring: Ring, work: Work, stage: gl.tensor, phase: gl.tensor, top: gl.constexpr, rival: gl.constexpr, config: Config
+    a: Source, b: Source, ring: Ring, work: Work, stage: gl.tensor, phase: gl.tensor, top: gl.constexpr, rival: gl.constexpr, config: Config
 ) -> gl.tuple:
     """The K loop that sums inside the tensor cores, with one step always in flight."""
     parts: gl.constexpr = len(config.parts)
@@ -139,7 +139,7 @@ def _chained_sums(
         mbarrier.wait(ring.full.index(stage), phase)
         issued = ()
         for piece in gl.static_range(len(running)):
-            issued += (_issue(ring, stage, top + piece // parts, piece % parts, (0, 0), running[piece], True, config),)
+            issued += (_issue(a, b, ring, stage, top + piece // parts, piece % parts, (0, 0), running[piece], True, config),)
         running = [hopper.warpgroup_mma_init(piece) for piece in _wait(len(issued), issued)]
         mbarrier.arrive(ring.free.index(previous), pred=step > 0)
         previous = stage
@@ -189,7 +189,7 @@ def _promoted_sums(
             for order in gl.static_range(config.planes - 1, -1, -1):
                 for plane in gl.static_range(order + 1):
                     running = _issue(
-                        ring, stage, top + piece // parts, piece % parts, (plane, order - plane), running,
+                        a, b, ring, stage, top + piece // parts, piece % parts, (plane, order - plane), running,
                         order < config.planes - 1 or plane > 0, config,
                     )  # fmt: skip
             partial = hopper.warpgroup_mma_wait(0, (running,))
@@ -219,7 +219,7 @@ def _consumer(
                 if config.promote:
                     sums = _promoted_sums(a, b, ring, work, stage, phase, top, 1 - me, config)
                 else:
-                    sums = _chained_sums(ring, work, stage, phase, top, 1 - me, config)
+                    sums = _chained_sums(a, b, ring, work, stage, phase, top, 1 - me, config)
                 store_tile(sums, out, staging, epilogue, schedule, partials, work, top, config)
             stage, phase = _advance(stage, phase, work.steps, config)
             taken += 1

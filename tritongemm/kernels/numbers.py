@@ -18,9 +18,10 @@ def round_to(x: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
     elif dtype.bias == 127:
         cut: tl.constexpr = 23 - dtype.mantissa
         carried = bits + ((1 << cut - 1) - 1) + (bits >> cut & 1)
-        # The carry would turn the largest values into Inf, and some NaNs into zero; cutting makes Inf of other NaNs.
+        # The carry would turn the largest values into Inf, and some NaNs into zero. Adding zero makes a NaN quiet, so
+        # that it survives the cut.
         safe = tl.abs(x) < dtype.largest if dtype == "tf32" else x == x
-        bits = tl.where(safe, carried, tl.where(x == x, bits, 0x7FC00000))
+        bits = tl.where(safe, carried, (x + 0.0).to(tl.int32, bitcast=True))
         rounded = (bits & -(1 << cut)).to(tl.float32, bitcast=True)
     else:
         size = tl.minimum(tl.abs(x), dtype.largest)

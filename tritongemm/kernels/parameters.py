@@ -1,4 +1,7 @@
-"""The kernels' arguments. On the host the fields hold placeholders, and in a kernel they hold Triton values."""
+"""The kernels' arguments. On the host the fields hold placeholders, and in a kernel they hold Triton values.
+
+A tuple that holds other tuples must end with a constant of its own. Triton 3.6 otherwise loses the inner constants.
+"""
 
 from __future__ import annotations
 
@@ -23,15 +26,15 @@ class View(NamedTuple):
     dtype: Any
     blocks: Any = None  # the rows and columns that share one element, for scales
     packed_axis: Any = None  # 1 or 2: the axis along which fp6 or fp4 values are packed. Strides are then in bytes
-    conjugate: Any = False
     tables: Any = None  # for a list: per stride, None or each member's multiplier of it
+    conjugate: Any = False
 
 
 class Operand(NamedTuple):
     view: Any
-    rounding: Any = None  # the narrower type that values are rounded to
     scale: Any = None  # a View that multiplies the values, before any rounding
     step_scale: Any = None  # a View that multiplies each K step's sums
+    rounding: Any = None  # the narrower type that values are rounded to
 
 
 class Schedule(NamedTuple):
@@ -70,7 +73,9 @@ class Epilogue(NamedTuple):
     """Numbers are tuples: (value,), or (real, imaginary)."""
 
     out: Any
-    factors: Any  # three Views that multiply the sums, or None for each: the alpha vector and the two scales
+    alpha_vector: Any = None
+    scale_a: Any = None
+    scale_b: Any = None
     alpha: Any = None
     units: Any = None  # two Views: the powers of two that preparation took out of each row and column
     c: Any = None
@@ -113,7 +118,6 @@ class Config(NamedTuple):
     slabs: int = 0  # 64-row slabs that one consumer holds
     parts: Any = None  # (first column, width) of each wgmma across the tile
     planes: int = 1
-    along_k: Any = None  # for a and for b
     store_width: int = 0
     store_vector: int = 0  # elements in one thread's store; 0 stores straight from the accumulators
 
@@ -131,8 +135,8 @@ class Preparation(NamedTuple):
     programs: Any
     block_rows: Any
     block_k: Any
-    along_k: Any  # of the source
     tops: Any = None  # (batch, chunk, row): the bits of the largest magnitude, with the sign bit set on a misfit
     units: Any = None  # (batch, row)
     marks: Any = None  # the Guard's rows or columns
     mark_block: Any = None
+    along_k: Any = True  # of the source

@@ -22,7 +22,7 @@ def plan_hopper(recipe: Recipe) -> None:
     preparer = Preparer(recipe)
     a, b, out = preparer.readable("a"), preparer.readable("b"), recipe.call.matrices["out"]
     guard = preparer.launch()
-    config = _config(recipe, a, b, out)
+    config = _config(recipe, out)
     division = divide(problem, solution, target)
     epilogue = recipe.views.epilogue(recipe.call, recipe.math)
     # TMA writes whole 16 bytes, and cannot stop at the end of a group's rows.
@@ -58,10 +58,10 @@ def _descriptor(recipe: Recipe, matrix: Matrix, rows: int, columns: int, native_
 
 def _source(recipe: Recipe, name: str, matrix: Matrix, heights: tuple[int, ...], config: Config) -> Source:
     descriptors = tuple(_descriptor(recipe, matrix, height, config.block_k) for height in heights)
-    return Source(descriptors, Integer(config.planes if matrix.strides[0] else 0), recipe.operand(name).step_scale)
+    return Source(descriptors, Integer(config.planes if matrix.strides[0] else 0), recipe.operand(name).step_scale, matrix.contiguous_axis == 2)
 
 
-def _config(recipe: Recipe, a: Matrix, b: Matrix, out: Matrix) -> Config:
+def _config(recipe: Recipe, out: Matrix) -> Config:
     solution = recipe.solution
     promote = promotes(recipe.given.problem.type, solution, recipe.views.target)
     widths, rows = column_parts(solution.tile[1], promote or recipe.math.is_integer), consumer_rows(solution)
@@ -79,7 +79,6 @@ def _config(recipe: Recipe, a: Matrix, b: Matrix, out: Matrix) -> Config:
         slabs=rows // SLAB,
         parts=tuple(zip(accumulate(widths, initial=0), widths, strict=False)),
         planes=3 if solution.prepare == "planes" else 1,
-        along_k=(a.contiguous_axis == 2, b.contiguous_axis == 2),
         store_width=store_width(solution.tile[1], out.dtype.bits),
         store_vector=vector(out) if out.contiguous_axis == 2 else 0,
     )

@@ -70,7 +70,7 @@ class Preparer:
             Integer(strips * cdiv(k, chunk)),
             block_rows,
             block_k,
-            along_k,
+            along_k=along_k,
         )
         if self.mode != "none":
             side, padded_rows = recipe.solution.tile[name == "b"], cdiv(rows, 16) * 16
@@ -93,7 +93,7 @@ class Preparer:
         programs = sum(job.programs.value for job in self.jobs)
         for kernel in (prepare, settle) if any_mark else (prepare,):
             arguments = *[*self.jobs, None, None][:2], any_mark, self.mode, self.recipe.dependent
-            self.recipe.add(kernel, programs, *arguments, num_warps=4, num_stages=1)
+            self.recipe.add(kernel, programs, *arguments, num_warps=8 if any_mark else 4, num_stages=1)
         if any_mark is None:
             return None
         a, b = self.jobs

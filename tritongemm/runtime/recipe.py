@@ -77,11 +77,11 @@ class Recipe:
         scale = self.call.matrices.get(f"scale_{name}")
         scale = scale.T if scale and name == "b" else scale
         if scale is None or not (scale.strides[2] or scales_first(rounding)):
-            return Operand(view, rounding)
+            return Operand(view, rounding=rounding)
         grid = kind.scale_a if (name == "a") != self.solution.swap else kind.scale_b
         if scales_partial_sums(grid, kind, self.views.target) and not scales_first(rounding):
-            return Operand(view, rounding, step_scale=self.views.optional(scale))
-        return Operand(view, rounding, scale=self.views.optional(scale))
+            return Operand(view, rounding=rounding, step_scale=self.views.optional(scale))
+        return Operand(view, rounding=rounding, scale=self.views.optional(scale))
 
     def schedule(self, division: Division, reads_operands: bool = True) -> Schedule:
         """`reads_operands` is False where TMA reads them, so that their alignment does not make new kernels."""

@@ -94,8 +94,8 @@ class Views:
             matrix.dtype,
             blocks,
             matrix.packed_axis,
-            matrix.conjugate,
             tables,
+            matrix.conjugate,
         )
 
     def table(self, start: int) -> Pointer:
@@ -106,10 +106,10 @@ class Views:
 
     def epilogue(self, call: Call, math: DType) -> Epilogue:
         matrices, out = call.matrices, call.matrices["out"]
-        factors = [matrices.get("alpha_vector")]
+        factors = {"alpha_vector": matrices.get("alpha_vector")}
         for name, k_axis, rounding in (("scale_a", 2, call.rounding[0]), ("scale_b", 1, call.rounding[1])):
             scale = matrices.get(name)
-            factors.append(None if not scale or scale.strides[k_axis] or scales_first(rounding) else scale)
+            factors[name] = None if not scale or scale.strides[k_axis] or scales_first(rounding) else scale
 
         dtype = tl.float64 if DType.FP64 in (math, out.dtype.real) or out.dtype is DType.INT32 else tl.float32
         arithmetic = (
@@ -123,7 +123,7 @@ class Views:
         return Epilogue(
             out=self.view(out),
             alpha=number(Slot.ALPHA, Slot.ALPHA_IMAGINARY)[:parts] if call.has_alpha else None,
-            factors=tuple(self.optional(factor) for factor in factors),
+            **{name: self.optional(factor) for name, factor in factors.items()},
             c=self.optional(matrices.get("c")),
             beta=number(Slot.BETA, Slot.BETA_IMAGINARY)[:parts] if "c" in matrices else None,
             scale_c=self.optional(matrices.get("scale_c")),
