@@ -1,6 +1,8 @@
 """Files as people save them, folders, and the stated limits."""
 
+import re
 import time
+from pathlib import Path
 
 import pytest
 
@@ -106,3 +108,12 @@ def test_a_folder_is_read_whole_despite_bad_files(tmp_path):
 def test_a_bad_group_does_not_stop_the_next(read_text):
     workload = read_text(CONFIG.replace("    - ForkP", "    - {ForkParameters: [Nope: [1]]}\n    - ForkP"))
     assert len(workload.errors) == len(workload.groups) == 1
+
+
+@pytest.mark.parametrize("page", ["tensile.md", "inputs.md"])
+def test_the_examples_in_the_docs_are_read(read_text, page):
+    text = (Path(__file__).parents[2] / "docs" / page).read_text(encoding="utf-8")
+    workloads = [
+        read_text(body, f"example.{kind}") for kind, body in re.findall(r"```(yaml|csv)\n(.*?)```", text, re.S)
+    ]
+    assert workloads and all(each.groups and not (each.errors or each.warnings) for each in workloads)

@@ -68,6 +68,12 @@ def test_csv_as_people_save_it(read_text, text):
     assert not (workload.errors or workload.warnings or group.blas_axes)
 
 
+def test_a_quoted_cell_may_span_lines(read_text):
+    text = 'm,n,k,note,dtype\n# a comment\n1,2,3,"two\nlines",fp16\n'
+    assert read_text(text, "shapes.csv").groups[0].problems[0].type.a is DType.FP16
+    assert "shapes.csv:3: broken CSV" in str(read_text(text.replace('s"', "s"), "shapes.csv").errors[0])
+
+
 def test_csv_with_only_sizes(read_text):
     workload = read_text("1,2,3\n4,5,6\n", "shapes.csv")
     assert workload.groups[0].sizes == ((1, 2, 1, 3), (4, 5, 1, 6)) and "taken as bf16" in workload.notices[0]
@@ -80,6 +86,7 @@ def test_csv_with_only_sizes(read_text):
     "row, cause",
     [
         ("1,2", "k is missing"),
+        ("#N/A,2,3", "m must be a whole number"),
         ("1,2,0", "at least 1"),
         ("1,2,4.000", "k must be a whole number"),
         ("1,2,4,096", "4 cells for the 3 columns"),

@@ -5,6 +5,8 @@ from __future__ import annotations
 import csv
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +31,7 @@ _COLUMNS = {
     **{"type": "dtype", "data_type": "dtype", "precision": "dtype"},
 }
 _DELIMITERS = ",;\t|"
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")  # not a spreadsheet's #N/A or #REF!
 
 
 def write_shapes(path: str | Path, calls: Mapping[Problem, int]) -> None:
@@ -77,9 +80,10 @@ def read_shapes(shapes: Sequence[str], dtype: str, target: Target, layout: str =
 def csv_layout(line: str) -> tuple[str, list[str]] | None:
     """The delimiter and the column names, if this line is a CSV's header."""
     for delimiter in _DELIMITERS:
-        cells = [re.sub(r"[\s-]+", "_", cell.strip("# \u00a0").lower()) for cell in _cells(line, delimiter)]
-        if set(_SIZES) <= set(cells):
-            return delimiter, cells
+        with suppress(ValueError):
+            cells = [re.sub(r"[\s-]+", "_", cell.strip("# ").lower()) for cell in _cells(line, delimiter, ())]
+            if set(_SIZES) <= set(cells):
+                return delimiter, cells
     return None
 
 
@@ -87,7 +91,8 @@ def read_csv(lines: Iterable[str], target: Target, defaults: Mapping[str, str], 
     """Rows under a header that names m, n and k, or rows of just those three. `defaults` fills empty cells."""
     tally, untyped = Tally(), False
     delimiter, columns = "", list(_SIZES)
-    for number, line in enumerate(lines, 1):
+    numbered = enumerate(lines, 1)
+    for number, line in numbered:
         place = f"{found.file}:{number}"
         if not line.strip(_DELIMITERS + '" \n'):
             continue
@@ -95,7 +100,9 @@ def read_csv(lines: Iterable[str], target: Target, defaults: Mapping[str, str], 
             delimiter, columns = header[0], _columns(header[1], place, found)
             continue
         delimiter = delimiter or _bare_delimiter(line)
-        cells = _cells(line, delimiter) if delimiter and not line.startswith("#") else []
+        with at(place):
+            rest = (following for _, following in numbered)
+            cells = _cells(line, delimiter, rest) if delimiter and not _COMMENT.match(line) else []
         row = {column: cell for column, cell in zip(columns, cells, strict=False) if column and cell}
         if not any(re.match(r"[-+]?\d", row.get(size, "")) for size in _SIZES):
             found.passed_over += 1
@@ -113,11 +120,13 @@ def read_csv(lines: Iterable[str], target: Target, defaults: Mapping[str, str], 
         found.notices.append(f"{found.file}: rows with no dtype are taken as {DEFAULT_DTYPE}")
 
 
-def _cells(line: str, delimiter: str) -> list[str]:
+def _cells(line: str, delimiter: str, rest: Iterable[str]) -> list[str]:
+    """A row's cells. It takes more lines from `rest` only where a quoted cell holds a line break."""
+    rows = csv.reader(chain([line], rest), delimiter=delimiter, skipinitialspace=True, strict=line.count('"') % 2 == 1)
     try:
-        return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
-    except csv.Error:
-        return []
+        return [cell.strip() for cell in next(rows, [])]
+    except csv.Error as error:
+        raise ValueError(f"broken CSV; is a quote left open? ({error})") from None
 
 
 def _bare_delimiter(line: str) -> str:
