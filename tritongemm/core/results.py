@@ -1,0 +1,106 @@
+"""results.csv: a row for each problem and solution. Sizes, blocks and wave grids are in the source's axes."""
+
+from __future__ import annotations
+
+import csv
+import io
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from tritongemm.core.errors import InputError
+from tritongemm.core.files import write_atomically
+
+FILE = "results.csv"
+STATUSES = ("ok", "rejected", "pruned", "wrong", "failed")
+
+# An empty cell is "" in a text column and None in the others.
+COLUMNS: dict[str, type] = {
+    "source": str,
+    "target": str,
+    "m": int,
+    "n": int,
+    "k": int,
+    "batch": int,
+    "a_dtype": str,
+    "b_dtype": str,
+    "out_dtype": str,
+    "layout": str,
+    "solution": str,  # as table.json has it, in torch's axes; empty where there is none to name
+    "block_m": int,
+    "block_n": int,
+    "block_k": int,
+    "num_warps": int,
+    "num_stages": int,
+    "instruction": str,
+    "status": str,
+    "reason": str,
+    "max_error": float,  # the largest difference from the rounded reference, over the reference's largest magnitude
+    "time_us": float,
+    "timing": str,  # "measured" or "estimated"; empty where there is no time
+    "tflops": float,
+    "vendor_us": float,
+    "winner": bool,
+    "vendor": str,  # the torch call that took vendor_us
+    "use_vendor": bool,
+    "origin": str,  # "fork" or "built-in"
+    "untuned": bool,  # gemm runs this solution when no user's table is loaded
+    "asked": str,
+    "difference": str,
+    "combinations": int,  # the fork combinations that the row stands for
+    "wave_grid": str,
+    "registers": int,
+    "spills": int,
+    "shared_bytes": int,
+    "scratch_bytes": int,
+    "checked_at": str,  # MxNxKxBATCH: the problem's size, or a smaller one with the same edges
+    "problem_type": str,  # ProblemType.key, as table.json has it
+    "problem": str,  # a digest of the whole problem; with `source` it tells which rows competed
+    "blas_axes": bool,  # the source's m is torch's n, and its A is torch's b
+    "calls": int,
+    "flops": float,
+    "bytes": float,
+}
+
+_SPECIAL_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n", "'")
+
+
+def quoted(text: str) -> str:
+    """Text that a spreadsheet shows and does not evaluate."""
+    return "'" + text if text.lstrip(" ").startswith(_SPECIAL_STARTS) else text
+
+
+def unquoted(cell: str) -> str:
+    """The inverse of `quoted`."""
+    return cell.removeprefix("'")
+
+
+def write_rows(path: str | os.PathLike[str], rows: Iterable[Mapping[str, Any]]) -> None:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, COLUMNS)
+    writer.writeheader()
+    for row in rows:
+        writer.writerow({name: quoted(value) if isinstance(value, str) else value for name, value in row.items()})
+    # A file's name may hold bytes that are no UTF-8.
+    write_atomically(path, text.getvalue().encode(errors="replace").decode())
+
+
+def _value(kind: type, cell: str) -> Any:
+    if kind is str:
+        return unquoted(cell)
+    return None if not cell else cell.lower() == "true" if kind is bool else kind(cell)
+
+
+def read_rows(path: str | os.PathLike[str]) -> list[dict[str, Any]]:
+    """Each row, with every column of COLUMNS in its type."""
+    try:
+        with open(path, encoding="utf-8-sig", newline="") as file:
+            reader = csv.DictReader(file)
+            if not {"source", "solution", "status"} <= set(reader.fieldnames or ()):
+                raise InputError(f"{path}: these are no results: a source, solution or status column is missing")
+            try:
+                return [{name: _value(kind, row.get(name) or "") for name, kind in COLUMNS.items()} for row in reader]
+            except ValueError as error:
+                raise InputError(f"{path}:{reader.line_num}: {error}") from None
+    except (OSError, csv.Error, UnicodeError) as error:
+        raise InputError(f"{path}: {getattr(error, 'strerror', error)}") from None
