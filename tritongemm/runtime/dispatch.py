@@ -12,7 +12,7 @@ from torch.nn import Parameter
 from triton import knobs
 
 from tritongemm.core import Solution, Target, target_named
-from tritongemm.runtime import reference
+from tritongemm.runtime import reference, routing
 from tritongemm.runtime.arguments import Arguments, Extras
 from tritongemm.runtime.call import Call
 from tritongemm.runtime.checks import check, torch_precision
@@ -89,7 +89,7 @@ def gemm(
 
 def dispatch(arguments: Arguments, backend: str) -> Tensor:
     """Run a call now, or hand it to the torch operator if autograd, autocast or a tracer has to see it."""
-    return run(arguments, backend)
+    return routing.route(arguments, backend)
 
 
 def run(

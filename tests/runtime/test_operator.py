@@ -1,0 +1,294 @@
+import subprocess
+import sys
+from functools import partial
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch._subclasses import FakeTensorMode
+from torch.autograd import gradcheck, gradgradcheck
+from torch.testing import assert_close
+from torch.utils.checkpoint import checkpoint
+
+from tritongemm import Extras, gemm, grouped_gemm
+from tritongemm.core import ACTIVATIONS, DType
+from tritongemm.runtime import operator
+from tritongemm.runtime.elements import pack, values_of
+
+
+@pytest.fixture
+def leaf(device):
+    torch.manual_seed(0)
+    return lambda *shape, dtype=torch.float64: torch.randn(shape, dtype=dtype, device=device, requires_grad=True)
+
+
+@pytest.fixture
+def compiled():
+    torch.compiler.reset()
+    return partial(torch.compile, fullgraph=True, backend="aot_eager")
+
+
+def assert_same_with_gradients(ours, theirs, inputs, **tolerances):
+    assert_close(ours, theirs, **tolerances)
+    grad = torch.randn_like(theirs)
+    assert_close(torch.autograd.grad(ours, inputs, grad), torch.autograd.grad(theirs, inputs, grad), **tolerances)
+
+
+SHAPES = [
+    ((3, 4), (4, 2)),
+    ((4,), (4, 2)),
+    ((3, 4), (4,)),
+    ((4,), (4,)),
+    ((2, 3, 4), (4, 2)),
+    ((2, 3, 4), (4,)),
+    ((4,), (2, 4, 3)),
+    ((3, 4), (2, 4, 2)),
+    ((2, 1, 3, 4), (2, 4, 2)),
+    ((0, 4), (4, 2)),
+    ((2, 3, 0), (0, 2)),
+]
+
+
+@pytest.mark.parametrize("a, b", SHAPES)
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128])
+def test_gradients_follow_matmuls_broadcasting(leaf, a, b, dtype):
+    a, b = leaf(*a, dtype=dtype), leaf(*b, dtype=dtype)
+    alpha = 0.5 + 2j if dtype.is_complex else 0.5
+    assert_same_with_gradients(gemm(a, b), a @ b, (a, b))
+    assert_same_with_gradients(gemm(a, b, alpha=alpha), alpha * (a @ b), (a, b))
+    c = leaf(*(a @ b).shape, dtype=dtype)
+    assert_same_with_gradients(gemm(a, b, c, beta=alpha), a @ b + alpha * c, (a, b, c))
+
+
+@pytest.mark.parametrize("activation", sorted(set(ACTIVATIONS) - {"dgelu_tanh"}))
+def test_gradcheck_of_a_layer(leaf, activation):
+    extras = Extras(activation_args=(0.3, 1.7)[: len(ACTIVATIONS[activation])])
+
+    def layer(x, weight, bias):
+        return gemm(x, weight.T, bias=bias, activation=activation, extras=extras)
+
+    inputs = leaf(2, 2, 3), leaf(2, 3), leaf(2)
+    assert gradcheck(layer, inputs) and gradgradcheck(layer, inputs, fast_mode=True)
+
+
+@pytest.mark.parametrize("alpha", [(), (3, 1), (2,)])
+def test_gradcheck_of_the_whole_epilogue(leaf, alpha):
+    scale_a, scale_b = leaf(3, 1).detach(), leaf(2, 2).detach()
+
+    def call(a, b, c, bias, alpha):
+        options = {"scale_a": scale_a, "scale_b": scale_b, "scale_out": 0.5, "extras": Extras(scale_c=3.0)}
+        return gemm(a, b, c, alpha=alpha / 8, beta=0.7, bias=bias, activation="silu", **options)
+
+    inputs = leaf(2, 3, 32), leaf(32, 2), leaf(3, 2), leaf(3, 1), leaf(*alpha)
+    assert gradcheck(call, inputs, fast_mode=True) and gradgradcheck(call, inputs, fast_mode=True)
+
+
+def test_aux_is_differentiable_and_amax_is_kept(leaf):
+    a, b = leaf(3, 4), leaf(4, 2)
+    aux, amax = a.new_empty(3, 2), a.new_empty(1, dtype=torch.float32)
+    out = gemm(a, b, activation="relu", extras=Extras(aux=aux, amax=amax))
+    assert_same_with_gradients(out + aux.sin(), (a @ b).relu() + (a @ b).sin(), (a, b))
+    assert not amax.requires_grad and amax.item() == pytest.approx(out.max().item())
+
+
+def test_the_gradient_epilogue_has_a_gradient(leaf):
+    a, b, aux = leaf(3, 4), leaf(4, 2), leaf(3, 2).detach()
+    out = gemm(a, b, activation="drelu", extras=Extras(aux=aux, gradient=True))
+    assert_same_with_gradients(out, (a @ b) * (aux > 0), (a, b))
+
+
+@pytest.mark.parametrize("activation", [None, "gelu"])
+def test_a_layer_trains_on_the_kernels(leaf, activation):
+    x, weight, bias = (leaf(*shape, dtype=torch.float32) for shape in ((2, 9, 24), (20, 24), (20,)))
+    for _ in range(2):  # the second call finds its plan, and must not reuse the first one's addresses
+        bias = (bias + 1).detach().requires_grad_()
+        ours, theirs = gemm(x, weight.T, bias=bias, activation=activation, backend="triton"), F.linear(x, weight, bias)
+        theirs = F.gelu(theirs) if activation else theirs
+        assert_same_with_gradients(ours, theirs, (x, weight, bias), rtol=1e-5, atol=3e-5)
+
+
+def test_a_weights_gradient_lies_as_the_weight_does(leaf):
+    x, weight = leaf(3, 4), leaf(2, 4)
+    assert torch.autograd.grad(gemm(x, weight.T).sum(), weight)[0].is_contiguous()
+
+
+def test_a_frozen_weight_keeps_no_activations(leaf):
+    x, weight, kept = leaf(3, 4), leaf(4, 2).detach(), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda saved: kept.append(saved) or saved, lambda saved: saved):
+        gemm(x, weight)
+    assert [saved.shape for saved in kept] == [weight.shape]
+
+
+def test_checkpointing_and_in_place_changes(leaf):
+    a, b = leaf(3, 4), leaf(4, 2)
+    out = checkpoint(partial(gemm, activation="silu"), a, b, use_reentrant=False).mul_(2)
+    assert_same_with_gradients(out, 2 * F.silu(a @ b), (a, b))
+    changed = a.clone()
+    out = gemm(changed, b)
+    changed.add_(1)
+    with pytest.raises(RuntimeError, match="modified by an inplace"):
+        out.sum().backward()
+
+
+def test_gradients_pass_through_quantised_weights(leaf):
+    x, weight, scale = leaf(3, 64, dtype=torch.float32), leaf(64, 8).detach(), leaf(2, 8).detach().float()
+    for narrow in (weight.to(torch.float8_e4m3fn), pack(weight, DType.E2M1, -2), pack(weight, DType.E2M3, -2)):
+        wide = values_of(narrow, torch.float32)
+        assert_same_with_gradients(gemm(x, narrow), x @ wide, (x,))
+        assert_same_with_gradients(gemm(x, narrow, scale_b=scale), x @ (wide * scale.repeat_interleave(32, 0)), (x,))
+
+
+def test_grouped_rows_have_gradients(leaf, device):
+    offsets = torch.tensor([2, 2, 5], dtype=torch.int32, device=device)
+
+    def experts(a, b, bias):
+        return grouped_gemm(a, b, offsets=offsets, bias=bias, alpha=2.0, activation="tanh")
+
+    assert gradcheck(experts, (leaf(6, 3), leaf(3, 3, 2), leaf(3, 2)))
+
+
+@pytest.mark.parametrize(
+    "what, options",
+    [
+        ("scale_a", lambda leaf: {"scale_a": leaf(3, 1)}),
+        ("scale_out", lambda leaf: {"scale_out": leaf()}),
+        ("aux", lambda leaf: {"extras": Extras(aux=leaf(3, 2), gradient=True)}),
+        ("dgelu_tanh", lambda leaf: {"activation": "dgelu_tanh"}),
+        ("precision", lambda leaf: {"precision": "bf16"}),
+        ("an output", lambda leaf: {"out_dtype": torch.float8_e4m3fn}),
+    ],
+)
+def test_a_missing_gradient_is_named(leaf, what, options):
+    leaf = partial(leaf, dtype=torch.float32)
+    out = gemm(leaf(3, 4), leaf(4, 2), **options(leaf))
+    with pytest.raises(NotImplementedError, match=f"no gradient for .*{what}"):
+        out.float().sum().backward()
+
+
+def test_out_is_refused_under_autograd(leaf):
+    a, b, out = leaf(3, 4), leaf(4, 2), leaf(3, 2).detach()
+    with pytest.raises(ValueError, match="out= does not go with autograd"):
+        gemm(a, b, out=out)
+    with torch.no_grad():
+        assert gemm(a, b, out=out) is out
+
+
+def test_bad_calls_are_named_on_every_route(leaf):
+    a, b = leaf(3, 4), leaf(4, 2)
+    for options in ({}, {"activation": "relu"}, {"c": leaf(3, 2)}):
+        with pytest.raises(ValueError, match="their K differ"):
+            gemm(a, a, **options)
+        with pytest.raises(TypeError, match="bias must be a Tensor"):
+            gemm(a, b, bias="zero", **options)
+
+
+def test_autocast(leaf, device):
+    x, weight, bias = (leaf(*shape, dtype=torch.float32) for shape in ((5, 8), (4, 8), (4,)))
+    with torch.autocast(device, torch.bfloat16):
+        ours, theirs = gemm(x, weight.T, bias=bias), F.linear(x, weight, bias)
+        assert gemm(x, weight.T, precision="fp32").dtype is torch.float32
+        assert gemm(x.double(), weight.T.double()).dtype is torch.float64
+    assert_same_with_gradients(ours, theirs, (x, weight, bias), rtol=2**-7, atol=1e-5)
+
+
+def test_meta_and_fake_tensors():
+    a, b = torch.empty(6, 4, device="meta", dtype=torch.int8), torch.empty(3, 4, 2, device="meta", dtype=torch.int8)
+    out = grouped_gemm(a, b, offsets=torch.empty(3, dtype=torch.int32, device="meta"))
+    assert (out.shape, out.dtype, out.is_meta) == ((6, 2), torch.int32, True)
+    with FakeTensorMode():
+        out = gemm(torch.empty(2, 3, 4), torch.empty(4, 5), out_dtype=torch.float16)
+    assert (out.shape, out.dtype) == ((2, 3, 5), torch.float16)
+
+
+def test_a_subclass_sees_the_operator(leaf):
+    seen = []
+
+    class Watched(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            seen.append(function)
+            return super().__torch_function__(function, types, args, kwargs)
+
+    a, b = leaf(3, 4).detach(), leaf(4, 2).detach()
+    assert type(gemm(a.as_subclass(Watched), b)) is Watched and operator.OPERATOR in seen
+
+
+def test_opcheck(leaf):
+    a, b = leaf(2, 3, 4), leaf(4, 2)
+    torch.library.opcheck(operator.OPERATOR, (a, b))
+    torch.library.opcheck(operator.OPERATOR, (a, b, leaf(2), leaf(3, 2)), {"activation": "gelu", "amax": True})
+
+
+def test_compile_with_dynamic_shapes(leaf, compiled):
+    def block(x, weight, bias):
+        hidden = gemm(x, weight.T, bias=bias, activation="gelu", alpha=0.5)
+        return gemm(gemm(hidden, weight), weight.T, hidden, beta=2.0)
+
+    weight, bias, fast = leaf(6, 4), leaf(6), compiled(block, dynamic=True)
+    for index, rows in enumerate((3, 7, 9)):
+        x = leaf(2, rows, 4)
+        with torch.compiler.set_stance("fail_on_recompile" if index else "default"):
+            assert_same_with_gradients(fast(x, weight, bias), block(x, weight, bias), (x, weight, bias))
+
+
+def test_compile_keeps_outputs_packing_and_autocast(leaf, compiled, device):
+    def call(a, b, packed, out, amax):
+        gemm(a, packed, out=out, scale_b=2.0, precision=("fp32", None), extras=Extras(amax=amax))
+        with torch.autocast(device, torch.bfloat16):
+            return gemm(a, b)
+
+    a, b = leaf(3, 8).detach().float(), leaf(8, 2).detach().float()
+    ours, theirs = ([a, b, pack(b, DType.E2M1, -2), a.new_zeros(3, 2), a.new_zeros(1)] for _ in range(2))
+    assert_close(compiled(call)(*ours), call(*theirs))
+    assert_close(ours[3:], theirs[3:])
+
+
+def test_compile_grouped_rows(leaf, compiled, device):
+    offsets, a, b = torch.tensor([2, 5], dtype=torch.int32, device=device), leaf(5, 3), leaf(2, 3, 2)
+    experts = partial(grouped_gemm, offsets=offsets)
+    assert_same_with_gradients(compiled(experts)(a, b), experts(a, b), (a, b))
+
+
+def test_the_first_use_may_be_inside_compiled_code():
+    code = """
+import torch, tritongemm
+square = torch.compile(lambda x: tritongemm.gemm(x, x), fullgraph=True, backend="eager")
+assert square(torch.ones(2, 2)).sum() == 8
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("dims", [(0, None, None), (None, 1, 0), (1, 0, 0), (None, None, 0)])
+def test_vmap(leaf, dims):
+    def mapped(shape, dim):
+        return leaf(*shape) if dim is None else leaf(*shape[:dim], 5, *shape[dim:])
+
+    inputs = tuple(map(mapped, ((2, 3, 4), (4, 2), (2,)), dims))
+    ours = torch.vmap(lambda a, b, bias: gemm(a, b, bias=bias, activation="silu"), dims)(*inputs)
+    assert_same_with_gradients(ours, torch.vmap(lambda a, b, bias: F.silu(a @ b + bias), dims)(*inputs), inputs)
+
+
+def test_gradients_for_each_sample(leaf):
+    def per_sample(product):
+        return torch.vmap(torch.func.grad(lambda weight, x: product(x, weight).sin().sum()), (None, 0))
+
+    weight, x = leaf(4, 2).detach(), leaf(5, 4).detach()
+    assert_close(per_sample(gemm)(weight, x), per_sample(torch.matmul)(weight, x))
+
+
+def test_forward_mode_is_refused(leaf):
+    a = leaf(3, 3).detach()
+    with pytest.raises(NotImplementedError, match="forward mode"):
+        torch.func.jvp(gemm, (a, a), (a, a))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
+def test_inductor_trains_a_layer(leaf, mode):
+    def layer(x, weight, bias):
+        return gemm(x, weight.T, bias=bias, activation="gelu").sin()
+
+    inputs = [leaf(*shape, dtype=torch.float32) for shape in ((48, 64), (32, 64), (32,))]
+    fast = torch.compile(layer, fullgraph=True, mode=mode)
+    for _ in range(3):
+        assert_same_with_gradients(fast(*inputs), layer(*inputs), inputs, rtol=1e-4, atol=1e-4)
