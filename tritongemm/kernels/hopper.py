@@ -134,20 +134,18 @@ def _chained_sums(
     """The K loop that sums inside the tensor cores, with one step always in flight."""
     parts: gl.constexpr = len(config.parts)
     running = [hopper.warpgroup_mma_init(zeros) for zeros in _zeros(ring, config)]
-    previous = stage
     for step in range(work.steps):
         mbarrier.wait(ring.full.index(stage), phase)
         issued = ()
         for piece in gl.static_range(len(running)):
             issued += (_issue(a, b, ring, stage, top + piece // parts, piece % parts, (0, 0), running[piece], True, config),)
         running = [hopper.warpgroup_mma_init(piece) for piece in _wait(len(issued), issued)]
-        mbarrier.arrive(ring.free.index(previous), pred=step > 0)
-        previous = stage
+        mbarrier.arrive(ring.free.index((stage + config.stages - 1) % config.stages), pred=step > 0)
         stage, phase = _advance(stage, phase, 1, config)
     if config.pingpong:
         mbarrier.arrive(ring.turn.index(rival))
     sums = _wait(0, running)
-    mbarrier.arrive(ring.free.index(previous), pred=work.steps > 0)
+    mbarrier.arrive(ring.free.index((stage + config.stages - 1) % config.stages), pred=work.steps > 0)
     return sums
 
 
@@ -258,7 +256,7 @@ def hopper_gemm(
         [_buffers(descriptor, config.stages * config.planes) for descriptor in b.descriptors],
         _barriers(config.stages, 1),
         _barriers(config.stages, 1 if config.pingpong else config.consumers),
-        _barriers(2, 1),
+        _barriers(2, 1) if config.pingpong else (),
     )
     first = _staging(epilogue, config)
     hopper.fence_async_shared()

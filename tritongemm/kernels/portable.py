@@ -28,7 +28,8 @@ def _load_packed(
         loaded = (x,)
     else:
         blocks = start // 32 + tl.arange(0, config.block_k // 32)[None, :]
-        loaded = (x, load_bits(operand.scale, work.batch, rows, blocks, m, tl.cdiv(work.k, 32)))
+        inside = (rows < m) & (blocks < tl.cdiv(work.k, 32))
+        loaded = (x, tl.load(address(operand.scale, work.batch, rows, blocks), inside, 0))
     return loaded
 
 
@@ -48,7 +49,9 @@ def _load_step(
         else:
             x = load_operand(operand, work.batch, rows, ks, m, work.k)
         if given(config.math) and x.dtype != config.math:
-            x = (x.to(tl.float32) if x.dtype.is_fp8() and config.math.is_fp64() else x).to(config.math)
+            if x.dtype.is_fp8() and not config.math.is_fp16():
+                x = x.to(tl.float16).to(tl.float32)  # each of these steps runs at full rate; the direct way does not
+            x = x.to(config.math)
         if not given(operand.step_scale):
             loaded = (x,)
         else:

@@ -31,7 +31,7 @@ def meet(
         sums = [(places * 0).to(config.sums) for _ in sums]
         for part in range(0, schedule.split, config.unroll):
             for ahead in tl.static_range(config.unroll):
-                present = part + ahead < schedule.split
+                present = places * 0 + (part + ahead) < schedule.split
                 totals = ()
                 for piece in tl.static_range(len(sums)):
                     source = first + ((part + ahead) * size + piece * area) + places

@@ -23,6 +23,8 @@ def plan_portable(recipe: Recipe) -> None:
     solution, target = recipe.solution, recipe.views.target
     division = divide(recipe.given.problem, solution, target)
     a, b = recipe.operand("a"), recipe.operand("b")
+    if _scaled_formats(recipe):
+        a, b = (x._replace(scale=x.scale._replace(blocks=None)) if x.scale else x for x in (a, b))  # read by block
     recipe.add(
         portable_gemm,
         division.units,
