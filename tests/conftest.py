@@ -1,4 +1,4 @@
-"""A process either interprets kernels or compiles them. With no GPU this one interprets, and compiles in subprocesses."""
+"""A process either interprets kernels or compiles them. With no GPU this one interprets, and subprocesses compile."""
 
 import os
 import sys

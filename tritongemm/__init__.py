@@ -6,21 +6,31 @@ from typing import TYPE_CHECKING, Any
 from tritongemm.core.version import VERSION as __version__
 
 if TYPE_CHECKING:
+    from tritongemm.models.layers import linear as linear
+    from tritongemm.models.layers import restore_linears as restore_linears
+    from tritongemm.models.layers import swap_linears as swap_linears
     from tritongemm.runtime.arguments import Extras as Extras
     from tritongemm.runtime.dispatch import gemm as gemm
     from tritongemm.runtime.explain import explain as explain
     from tritongemm.runtime.grouped import grouped_gemm as grouped_gemm
     from tritongemm.runtime.packed import Packed as Packed
+    from tritongemm.runtime.quantization import dequantize as dequantize
+    from tritongemm.runtime.quantization import quantize as quantize
     from tritongemm.runtime.tables import load_table as load_table
     from tritongemm.runtime.tables import unload_tables as unload_tables
 
 _HOMES = {
     "Extras": "runtime.arguments",
     "Packed": "runtime.packed",
+    "dequantize": "runtime.quantization",
     "explain": "runtime.explain",
     "gemm": "runtime.dispatch",
     "grouped_gemm": "runtime.grouped",
+    "linear": "models.layers",
     "load_table": "runtime.tables",
+    "quantize": "runtime.quantization",
+    "restore_linears": "models.layers",
+    "swap_linears": "models.layers",
     "unload_tables": "runtime.tables",
 }
 __all__ = ["__version__", *_HOMES]

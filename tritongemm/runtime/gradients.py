@@ -55,10 +55,6 @@ class Forms(NamedTuple):
     b_along_k: bool  # b is a transposed weight, whose gradient should lie as it does
 
 
-def forms_of(a: Any, b: Any) -> Forms:
-    return Forms(a.ndim, b.ndim, a.dtype, b.dtype, b.ndim > 1 and isinstance(b, Tensor) and not b.is_contiguous())
-
-
 def no_gradient(what: str) -> NotImplementedError:
     return NotImplementedError(f"gemm has no gradient for {what}")
 

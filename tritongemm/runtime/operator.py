@@ -155,12 +155,12 @@ def _keep(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
 def _backward(ctx: Any, grads: Any) -> tuple[Tensor | None, ...]:
     *tensors, aux = ctx.saved_tensors
     flat, count = Flat(*tensors, *ctx.options), len(gradients.DIFFERENTIABLE)
-    needs = [need is True for need in (*ctx.needs_input_grad, *[False] * count)[: _TENSORS + count]]
+    needs = [need is True for need in (*ctx.needs_input_grad, *[False] * count)[:_TENSORS]]
     for name, needed in zip(Flat._fields[count:], needs[count:], strict=False):
         if needed:
             raise gradients.no_gradient(f"{name.replace('gradient_of', 'aux')}; detach it")
     arguments = _inputs(flat)
-    forms = gradients.forms_of(arguments.a, arguments.b)
+    forms = gradients.Forms(flat.a.ndim, flat.b.ndim, flat.a.dtype, flat.b.dtype, not flat.b.is_contiguous())
     found = gradients.gradients(arguments, forms, needs, flat.backend, aux, *grads[: 1 + (aux is not None)])
     for index, per_group in enumerate(ctx.per_group, 2):
         if per_group and flat.offsets is not None and (rows := found[index]) is not None:
@@ -208,19 +208,30 @@ torch.library.register_vmap("tritongemm::gemm", _batched, lib=_library)
 OPERATOR = torch.ops.tritongemm.gemm.default
 
 
+class Eager(torch.autograd.Function):
+    """The operator's work and derivative, for when only autograd is watching. It is several times quicker to call."""
+
+    @staticmethod
+    def forward(ctx: Any, *given: Any) -> tuple[Tensor, ...]:
+        outputs = tuple(_run(*given))
+        _keep(ctx, given, outputs)
+        return outputs
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        return _backward(ctx, grads)
+
+
 class Transformable(torch.autograd.Function):
     """The operator as torch.func takes it. It also refuses the forward-mode tangents that the operator would drop."""
 
     generate_vmap_rule = True
     setup_context = staticmethod(_keep)
+    backward = staticmethod(Eager.backward)
 
     @staticmethod
     def forward(*given: Any) -> tuple[Tensor, ...]:
         return tuple(OPERATOR(*given))
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Any) -> Any:
-        return _backward(ctx, grads)
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Any:

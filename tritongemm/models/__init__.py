@@ -1,0 +1,1 @@
+"""From a PyTorch model to tuned GEMMs: capture its shapes, move its layers onto `gemm`, and compile ahead."""

@@ -1,0 +1,167 @@
+"""The eager path of a layer: a, b, and perhaps a bias and an activation.
+
+Training and decode are bound by the host, so this path skips the torch operator, and once it has a call's plan it
+makes no views either: a transposed matrix has the same address.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+from torch.nn import Parameter
+
+from tritongemm.runtime import dispatch, gradients
+from tritongemm.runtime.arguments import Arguments, Extras, torch_dtype
+from tritongemm.runtime.checks import out_type, result_shape, torch_precision
+from tritongemm.runtime.copies import through_copies
+from tritongemm.runtime.matrix import Slot
+from tritongemm.runtime.packed import as_operand
+from tritongemm.runtime.plan import NoScratch, Plan
+from tritongemm.runtime.tables import plans
+from tritongemm.runtime.values import call_values, signature
+
+PLAIN = (Tensor, Parameter)
+_BIAS, _AUX = Slot.BIAS - Slot.C, Slot.AUX - Slot.C
+_FLOATS = (torch.bfloat16, torch.float32, torch.float16)
+_autocasting, _grad_enabled = torch._C._is_any_autocast_enabled, torch.is_grad_enabled
+_transforming, _dispatch_modes = torch._C._are_functorch_transforms_active, torch._C._len_torch_dispatch_stack
+_jit_tracing = torch._C._is_tracing
+
+Form = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]  # from two tensors to the operands
+
+
+def as_given(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    return x, y
+
+
+def as_linear(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    return x, weight.t()
+
+
+def over_rows(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    return x.flatten(0, -2).T, y.flatten(0, -2)
+
+
+class Options(NamedTuple):
+    activation: str | None = None
+    out_dtype: torch.dtype | None = None
+    precision: Any = None
+    backend: str = "auto"
+
+
+def is_transformed() -> bool:
+    return _transforming() or forward_ad._current_level >= 0
+
+
+def is_traced() -> bool:
+    """Whether anything but autograd and autocast is watching."""
+    return bool(_dispatch_modes() or _transforming() or forward_ad._current_level >= 0 or _jit_tracing())
+
+
+def autocast(precision: Any, first: Any, *others: Any) -> tuple[Any, ...]:
+    """The tensors as autocast has them. A call that names its precision is left alone."""
+    device = None if not isinstance(first, Tensor) or first.is_meta else "cuda" if first.is_cuda else first.device.type
+    if device is None or precision is not None or not torch.is_autocast_enabled(device):
+        return first, *others
+    dtype = torch.get_autocast_dtype(device)
+    return tuple([x.to(dtype=dtype) if isinstance(x, Tensor) and x.dtype in _FLOATS else x for x in (first, *others)])
+
+
+def layer(form: Form, x: Any, y: Any, bias: Any, options: Options) -> Tensor | None:
+    """The layer's output, or None if the call is not for this path."""
+    if type(x) not in PLAIN or type(y) not in PLAIN or not (bias is None or type(bias) in PLAIN) or is_traced():
+        return None
+    if _autocasting():
+        x, y, bias = autocast(options.precision, x, y, bias)
+    if _grad_enabled() and (x.requires_grad or y.requires_grad or (bias is not None and bias.requires_grad)):
+        outputs = _apply(x, y, bias, form, options)
+        return outputs if options.activation is None else outputs[0]
+    return _run(form, x, y, bias, options)
+
+
+def arguments_of(form: Form, x: Tensor, y: Tensor, bias: Any, options: Options, aux: Any = None) -> Arguments:
+    (a, b), (activation, out_dtype, precision, _) = map(as_operand, form(x, y)), options
+    return Arguments(
+        a, b, bias=bias, activation=activation, out_dtype=out_dtype, precision=precision, extras=Extras(aux=aux)
+    )
+
+
+def _run(form: Form, x: Tensor, y: Tensor, bias: Tensor | None, options: Options, aux: Tensor | None = None) -> Tensor:
+    try:
+        x_address, y_address, bias_address = x.data_ptr(), y.data_ptr(), 0 if bias is None else bias.data_ptr()
+        key = (
+            form,
+            signature(x, x_address),
+            signature(y, y_address),
+            bias is None or signature(bias, bias_address),
+            options,
+            aux is None,
+            (x.dtype is torch.float32 or y.dtype is torch.float32) and torch_precision(),
+        )
+        known = plans.get(key)
+    except (RuntimeError, TypeError):
+        plan = through_copies  # a sparse tensor or the like: the checks will name it
+    else:
+        plan, values = known or _find(key, arguments_of(form, x, y, bias, options, aux), x, y, options.backend)
+    if type(plan) is Plan:
+        if bias is not None or aux is not None:
+            values = values.copy()
+            values[_BIAS], values[_AUX] = bias_address, 0 if aux is None else aux.data_ptr()
+        try:
+            return plan.run(x_address, y_address, None, values)
+        except NoScratch:
+            plan = through_copies
+    arguments = arguments_of(form, x, y, bias, options, aux)
+    with torch._C._DisableAutocast():
+        return dispatch.run(arguments, options.backend) if plan is through_copies else plan(arguments)
+
+
+def _find(key: Any, arguments: Arguments, x: Tensor, y: Tensor, backend: str) -> tuple[Any, list[Any]]:
+    plan = dispatch.find_plan((key,), arguments, backend)
+    a_address, b_address, *values = call_values(arguments)
+    if (a_address, b_address) != (x.data_ptr(), y.data_ptr()):
+        plan = through_copies  # the form had to copy
+    return dispatch.remember(key, (plan, values), x.device)
+
+
+class _Layer(torch.autograd.Function):
+    """With an activation, the kernel stores its input too, which is a second output."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, y: Tensor, bias: Tensor | None, form: Form, options: Options) -> Any:
+        needs, aux = ctx.needs_input_grad, None
+        if options.activation is not None:
+            arguments = arguments_of(form, x, y, bias, options)
+            aux = x.new_empty(result_shape(arguments), dtype=torch_dtype(out_type(arguments)))
+            ctx.set_materialize_grads(False)
+        out = _run(form, x, y, bias, options, aux)
+        ctx.save_for_backward(x if needs[1] else None, y if needs[0] else None, aux)
+        ctx.kept = form, options, x.ndim, y.ndim, x.dtype, y.dtype, y.is_contiguous()
+        return out if aux is None else (out, aux)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Any, aux_grad: Any = None) -> Any:
+        (x, y, aux), needs = ctx.saved_tensors, ctx.needs_input_grad
+        form, options, x_ndim, y_ndim, x_dtype, y_dtype, y_is_contiguous = ctx.kept
+        plain = aux is None and x_ndim >= y_ndim == 2 and y_is_contiguous and options.precision is None
+        if plain and x_dtype is y_dtype is grad.dtype and x_dtype in _FLOATS and not (_grad_enabled() or is_traced()):
+            grad, linear = grad.contiguous(), form is as_linear
+            x_grad = _run(as_given if linear else as_linear, grad, y, None, options) if needs[0] else None
+            y_grad = _run(over_rows, *((grad, x) if linear else (x, grad)), None, options) if needs[1] else None
+            return x_grad, y_grad, grad if needs[2] else None, None, None
+
+        turned = form is as_linear
+        b = None if y is None else as_operand(y.t() if turned else y)
+        arguments = Arguments(x, b, activation=options.activation, precision=options.precision)
+        forms = gradients.Forms(x_ndim, y_ndim, x_dtype, y_dtype, y_is_contiguous == turned)
+        # The last two inputs are no tensors, so in `needs` they stand for a c and an alpha that need no gradient.
+        x_grad, y_grad, *rest = gradients.gradients(arguments, forms, needs, options.backend, aux, grad, aux_grad)
+        return x_grad, y_grad.t() if turned and y_grad is not None else y_grad, *rest
+
+
+# Function.apply spends microseconds on functorch, which `layer` has already ruled out.
+_apply = super(torch.autograd.Function, _Layer).apply  # type: ignore[misc]
