@@ -1,4 +1,4 @@
-"""results.csv: a row for each problem and solution. Sizes, blocks and wave grids are in the source's axes."""
+"""results.csv: a row for each problem and solution. Sizes, operands and blocks are in the source's axes."""
 
 from __future__ import annotations
 

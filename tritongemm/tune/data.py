@@ -19,6 +19,7 @@ from tritongemm.runtime.lists import members_of
 from tritongemm.runtime.packed import Packed
 
 GUARD_BYTES = 4096
+_DEFAULTS = Settings()
 _CONSTANTS = {Init.ZERO: 0, Init.ONE: 1, Init.TWO: 2, Init.MINUS_ONE: -1, Init.NAN: torch.nan, Init.INF: torch.inf}
 _WAVES = {Init.SIN: torch.sin, Init.COS: torch.cos, Init.ABS_SIN: torch.sin, Init.ABS_COS: torch.cos}
 
@@ -34,16 +35,14 @@ class Data:
         self,
         problem: Problem,
         device: torch.device | str,
-        settings: Settings = Settings(),
+        settings: Settings = _DEFAULTS,
         fills: Fills | None = None,
         seed: int = 0,
     ) -> None:
         self.problem, self.device, self.is_normal = problem, torch.device(device), fills is None
         self._random = torch.Generator(self.device).manual_seed((settings.seed + seed) % 2**63)
         self._buffers: dict[int, Tensor] = {}
-        numbers = {"alpha": settings.alpha, "beta": settings.beta}
-        activation_args = settings.arguments_of(problem.type.epilogue.activation)
-        self.arguments = blank_arguments(problem, self._allocate, **numbers, activation_args=activation_args)
+        self.arguments = blank_arguments(problem, self._allocate, **numbers_of(problem, settings))
         for name, x in self._tensors(written=False):
             if name == "offsets":
                 x.copy_(self._group_ends())
@@ -156,6 +155,12 @@ class Data:
         rows, columns = (1, *shape)[-2:]
         row, column = index // columns % rows, index % columns
         return {Init.SERIAL_CONTIGUOUS: column, Init.SERIAL_STRIDED: row, Init.IDENTITY: row == column}.get(mode, index)
+
+
+def numbers_of(problem: Problem, settings: Settings) -> dict[str, Any]:
+    """The arguments that are no tensors."""
+    activation_args = settings.arguments_of(problem.type.epilogue.activation)
+    return {"alpha": settings.alpha, "beta": settings.beta, "activation_args": activation_args}
 
 
 def _poison(dtype: torch.dtype) -> int:

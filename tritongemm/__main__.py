@@ -1,0 +1,5 @@
+"""`python -m tritongemm`, which is `tritongemm`."""
+
+from tritongemm.cli import main
+
+main()

@@ -1,0 +1,65 @@
+"""journal.jsonl: each problem's outcome, added as it arrives, so that a run which is cut short can go on."""
+
+from __future__ import annotations
+
+import errno
+import json
+import os
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import asdict
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from tritongemm.core import Solution
+from tritongemm.tune.tasks import Facts, Machine, Outcome, Task, Trial, Vendor, digest
+
+FILE = "journal.jsonl"
+_DECIDING = ("core", "kernels", "runtime", "selection", "tune")  # the packages whose code decides an outcome
+
+
+@cache
+def _code() -> str:
+    package = Path(__file__).parents[1]
+    return digest(*(file.read_bytes() for name in _DECIDING for file in sorted((package / name).rglob("*.py"))))
+
+
+def key_of(task: Task, machine: Machine) -> str:
+    """Changes with anything that could change the outcome."""
+    return digest(task, machine.triton, machine.torch, _code())
+
+
+def append(folder: Path, key: str, outcome: Outcome) -> None:
+    """Call it with the folder locked. A problem with no winner, or one that met a full disk, is left to try again."""
+    if outcome.winner is None or any(os.strerror(errno.ENOSPC) in trial.reason for trial in outcome.trials):
+        return
+    trials = [vars(trial) | {"solution": str(trial.solution)} for trial in outcome.trials]
+    record = {"task": key, **asdict(outcome), "trials": trials, "winner": str(outcome.winner)}
+    with (folder / FILE).open("a", encoding="ascii") as file:
+        # The line break comes first, so that a record which was cut short does not spoil the next.
+        file.write("\n" + json.dumps(record))
+
+
+def read(folder: Path, keys: Collection[str]) -> dict[str, Outcome]:
+    """The latest whole record of each of `keys`."""
+    found = {}
+    with suppress(FileNotFoundError), (folder / FILE).open("rb") as file:
+        for line in file:
+            with suppress(ValueError, TypeError, KeyError, AttributeError):
+                record = json.loads(line)
+                if (key := record.pop("task")) in keys:
+                    found[key] = _outcome(record)
+    return found
+
+
+def _outcome(record: dict[str, Any]) -> Outcome:
+    record["trials"] = tuple(map(_trial, record["trials"]))
+    record.update(size=tuple(record["size"]), winner=Solution.parse(record["winner"]), vendor=Vendor(*record["vendor"]))
+    return Outcome(**record)
+
+
+def _trial(record: dict[str, Any]) -> Trial:
+    facts, size = Facts(*record["facts"]), record["checked_at"]
+    record.update(solution=Solution.parse(record["solution"]), checked_at=size and tuple(size))
+    return Trial(**record | {"facts": facts._replace(wave_grid=tuple(facts.wave_grid))})

@@ -1,0 +1,92 @@
+"""Checking a table's winners again, as after an upgrade."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, NamedTuple
+
+from tritongemm.core import DType, Epilogue, InputError, Problem, ProblemType, Scale, target_named
+from tritongemm.selection.table import Row, Size, Stamp, Table
+from tritongemm.tune.session import Listener, Session
+from tritongemm.tune.tasks import Case, Depth, Outcome, Task
+
+_OPERAND = r"(\w+)(?:>(\w+))?(?:/(\S+))?"
+_KEY = re.compile(rf"{_OPERAND} {_OPERAND} ([NT])([NT])(?: grouped=(list|rows))? -> (\w+)(.*)")
+
+
+class Finding(NamedTuple):
+    key: str
+    size: Size
+    before: Row
+    after: Row | None
+    verdict: str  # "ok", "slower", "unchecked", or the status of a solution that did not pass
+    reason: str = ""
+
+
+def type_from_key(key: str) -> ProblemType:
+    """The inverse of ProblemType.key."""
+
+    def scale(text: str | None) -> Scale | None:
+        if text is None:
+            return None
+        block, _, dtype = text.partition(":")
+        rows, k = (0 if side == "all" else int(side) for side in block.split("x"))
+        return Scale(rows, k, DType.parse(dtype or DType.FP32))
+
+    try:
+        parts = _KEY.fullmatch(key).groups()  # type: ignore[union-attr]
+        a, round_a, scale_a, b, round_b, scale_b, b_layout, a_layout, grouping, out, rest = parts
+        words: dict[str, Any] = {
+            name: value or True for name, _, value in (word.partition("=") for word in rest.split())
+        }
+        if "bias_dtype" in words:
+            words["bias_dtype"] = DType.parse(words["bias_dtype"])
+        kind = ProblemType(
+            *(DType.parse(a), DType.parse(b), DType.parse(out), a_layout == "N", b_layout == "T"),
+            *(round_a and DType.parse(round_a), round_b and DType.parse(round_b)),  # type: ignore[arg-type]
+            *(scale(words.pop("scale_a", scale_a)), scale(words.pop("scale_b", scale_b))),
+            *(words.pop("conjugate_a", False), words.pop("conjugate_b", False), grouping),
+            Epilogue(**words),
+        )
+    except (AttributeError, TypeError, ValueError):
+        raise ValueError(f"{key!r} is no problem type") from None
+    return kind
+
+
+def _problem(key: str, size: Size) -> Problem:
+    """A table does not hold strides or a list's members, so these are the plainest that fit."""
+    kind = type_from_key(key)
+    return Problem(kind, *size, members=(size[:3],) * size[3] if kind.grouping == "list" else ())
+
+
+def verify(table: Table, tolerance: float, session: Session, listener: Listener) -> tuple[list[Finding], Stamp]:
+    """Compile and validate each winner, and time it where the table's GPU is present."""
+    entries = [(key, size, row) for key, grid in table.grids.items() for size, row in grid.items()]
+    try:
+        problems = [_problem(key, size) for key, size, _ in entries]
+    except ValueError as error:
+        raise InputError(f"{table.path}: {error}") from None
+    machine, name = session.machine(), table.stamp.architecture
+    target = next((gpu for gpu in machine.gpus if gpu.name == name), None) or target_named(name)
+    depth: Depth = "measure" if target in machine.gpus else "interpret"
+    if depth == "interpret":
+        listener.say("note", f"no {name} is present: the winners are compiled and interpreted, but not timed")
+    if differences := table.stamp.differences(target, machine.triton):
+        listener.say("note", f"{table.path} was tuned {differences}")
+    tasks = [
+        Task(Case(problem, target), (row.solution,), "forks", depth)
+        for problem, (_, _, row) in zip(problems, entries, strict=True)
+    ]
+    findings = {}
+    for index, outcome in session.outcomes(tasks):
+        findings[index] = _finding(*entries[index], outcome, tolerance)
+        listener.progress(len(findings), len(tasks))
+    return [findings[index] for index in sorted(findings)], Stamp(name, target.cus, machine.triton)
+
+
+def _finding(key: str, size: Size, before: Row, outcome: Outcome, tolerance: float) -> Finding:
+    if (after := outcome.row) is None:
+        status = outcome.trials[0].status if outcome.trials else "failed"
+        return Finding(key, size, before, None, "unchecked" if status == "pruned" else status, outcome.why_no_winner)
+    slower = before.timing == after.timing == "measured" and after.time_us > before.time_us * (1 + tolerance)
+    return Finding(key, size, before, after, "slower" if slower else "ok")
