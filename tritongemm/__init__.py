@@ -9,6 +9,14 @@ if TYPE_CHECKING:
     from tritongemm.models.layers import linear as linear
     from tritongemm.models.layers import restore_linears as restore_linears
     from tritongemm.models.layers import swap_linears as swap_linears
+    from tritongemm.models.recording import capture as capture
+    from tritongemm.models.warming import warm_up as warm_up
+    from tritongemm.report.frames import compare as compare
+    from tritongemm.report.frames import load_results as load_results
+    from tritongemm.report.frames import rejections as rejections
+    from tritongemm.report.frames import speedups as speedups
+    from tritongemm.report.frames import winners as winners
+    from tritongemm.report.page import write_report as write_report
     from tritongemm.runtime.arguments import Extras as Extras
     from tritongemm.runtime.dispatch import gemm as gemm
     from tritongemm.runtime.explain import explain as explain
@@ -22,16 +30,24 @@ if TYPE_CHECKING:
 _HOMES = {
     "Extras": "runtime.arguments",
     "Packed": "runtime.packed",
+    "capture": "models.recording",
+    "compare": "report.frames",
     "dequantize": "runtime.quantization",
     "explain": "runtime.explain",
     "gemm": "runtime.dispatch",
     "grouped_gemm": "runtime.grouped",
     "linear": "models.layers",
+    "load_results": "report.frames",
     "load_table": "runtime.tables",
     "quantize": "runtime.quantization",
+    "rejections": "report.frames",
     "restore_linears": "models.layers",
+    "speedups": "report.frames",
     "swap_linears": "models.layers",
     "unload_tables": "runtime.tables",
+    "warm_up": "models.warming",
+    "winners": "report.frames",
+    "write_report": "report.page",
 }
 __all__ = ["__version__", *_HOMES]
 

@@ -46,6 +46,13 @@ def over_rows(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     return x.flatten(0, -2).T, y.flatten(0, -2)
 
 
+def backward_products(form: Form, x: Tensor, y: Tensor, grad: Tensor) -> tuple[tuple[Form, Tensor, Tensor], ...]:
+    """The products that are the gradients of x and of a matrix y."""
+    if form is as_linear:
+        return (as_given, grad, y), (over_rows, grad, x)
+    return (as_linear, grad, y), (over_rows, x, grad)
+
+
 class Options(NamedTuple):
     activation: str | None = None
     out_dtype: torch.dtype | None = None
@@ -149,9 +156,10 @@ class _Layer(torch.autograd.Function):
         form, options, x_ndim, y_ndim, x_dtype, y_dtype, y_is_contiguous = ctx.kept
         plain = aux is None and x_ndim >= y_ndim == 2 and y_is_contiguous and options.precision is None
         if plain and x_dtype is y_dtype is grad.dtype and x_dtype in _FLOATS and not (_grad_enabled() or is_traced()):
-            grad, linear = grad.contiguous(), form is as_linear
-            x_grad = _run(as_given if linear else as_linear, grad, y, None, options) if needs[0] else None
-            y_grad = _run(over_rows, *((grad, x) if linear else (x, grad)), None, options) if needs[1] else None
+            grad = grad.contiguous()
+            for_x, for_y = backward_products(form, x, y, grad)
+            x_grad = _run(*for_x, None, options) if needs[0] else None
+            y_grad = _run(*for_y, None, options) if needs[1] else None
             return x_grad, y_grad, grad if needs[2] else None, None, None
 
         turned = form is as_linear
