@@ -29,7 +29,7 @@ class Solution:
     mfma: int = 0  # AMD: the matrix instruction's side, 16 or 32; 0 leaves it to the compiler
     waves_m: int = 0  # AMD: the wave grid is waves_m by num_warps / waves_m; 0 leaves it to the compiler
     kpack: int = 1  # AMD: instructions fed by one LDS read
-    waves_per_eu: int = 0  # AMD: the occupancy that the register allocator aims at
+    waves_per_eu: int = 0  # the waves on one SIMD, or scheduler, that the register allocator leaves room for
 
     def __str__(self) -> str:
         """Such as `portable 128x64x32 w4 s2 split_k=4 swap`. Options at their defaults are left out."""

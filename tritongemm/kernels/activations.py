@@ -9,7 +9,8 @@ _GELU_CUBIC = tl.constexpr(0.044715)
 
 @triton.jit
 def _sigmoid(x: tl.tensor) -> tl.tensor:
-    return 1 / (1 + tl.exp2(x * -1.4426950408889634))
+    root = tl.rsqrt(1 + tl.exp2(x * -1.4426950408889634))  # one instruction, where a division is several
+    return root * root
 
 
 @triton.jit

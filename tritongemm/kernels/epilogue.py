@@ -4,7 +4,8 @@ import triton
 import triton.language as tl
 
 from tritongemm.kernels.activations import activate
-from tritongemm.kernels.memory import as_stored, await_inputs, load, store
+from tritongemm.kernels.memory import as_stored, load, store
+from tritongemm.kernels.overlap import await_inputs
 from tritongemm.kernels.parameters import Epilogue, View, given
 from tritongemm.kernels.schedule import Work
 

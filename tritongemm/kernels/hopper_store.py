@@ -7,10 +7,19 @@ from triton.experimental.gluon.language.nvidia.hopper import tma
 
 from tritongemm.kernels.epilogue import finish
 from tritongemm.kernels.gluon_names import tma_store
+from tritongemm.kernels.hopper_sums import indices
 from tritongemm.kernels.memory import store
 from tritongemm.kernels.parameters import Config, Epilogue, Partials, Schedule, given
 from tritongemm.kernels.schedule import Work
 from tritongemm.kernels.split import meet
+
+
+@gluon.jit
+def make_staging(epilogue: Epilogue, config: Config) -> gl.shared_memory_descriptor:
+    """Two strips, so that one fills while the other leaves."""
+    dtype: gl.constexpr = epilogue.out.pointer.dtype.element_ty
+    layout: gl.constexpr = gl.NVMMASharedLayout.get_default_for([1, 64, config.store_width], dtype)
+    return gl.allocate_shared_memory(dtype, [2, 1, 64, config.store_width], layout)
 
 
 @gluon.jit
@@ -22,11 +31,6 @@ def _strips(x: gl.tensor, width: gl.constexpr, layout: gl.constexpr) -> gl.tuple
         left, right = gl.split(gl.permute(gl.reshape(x, (64, 2, x.shape[1] // 2)), (0, 2, 1)))
         strips = _strips(left, width, layout) + _strips(right, width, layout)
     return strips
-
-
-@gluon.jit
-def _indices(width: gl.constexpr, layout: gl.constexpr) -> gl.tuple:
-    return gl.arange(0, 64, gl.SliceLayout(1, layout))[:, None], gl.arange(0, width, gl.SliceLayout(0, layout))[None, :]
 
 
 @gluon.constexpr_function
@@ -54,7 +58,7 @@ def _write(
             matrix.store(values)
             values = matrix.load(_row_layout(config.store_width, config.store_vector))
         layout: gl.constexpr = values.type.layout
-        rows, columns = _indices(config.store_width, layout)
+        rows, columns = indices(config.store_width, layout)
         store(epilogue.out, values, work.batch, row + rows, column + columns, work.m, work.n)
 
 
@@ -66,7 +70,7 @@ def store_tile(
     width: gl.constexpr = config.store_width
     across: gl.constexpr = config.block_n // width
     layout: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, width, 16])
-    rows, columns = _indices(width, layout)
+    rows, columns = indices(width, layout)
     strips = ()
     for piece in gl.static_range(len(sums)):
         strips += _strips(sums[piece], width, layout)

@@ -2,18 +2,9 @@
 
 import triton
 import triton.language as tl
-from triton.language.extra import cuda
 
-from tritongemm.kernels.numbers import decode, encode, round_to
+from tritongemm.kernels.numbers import decode, encode, round_to, round_to_tf32_on_hopper
 from tritongemm.kernels.parameters import Operand, View, given
-
-
-@triton.jit
-def await_inputs(dependent: tl.constexpr) -> None:
-    """A dependent launch starts before the last kernel ends: this must come before any access to memory."""
-    if dependent:
-        cuda.gdc_wait()
-        cuda.gdc_launch_dependents()
 
 
 @triton.jit
@@ -93,7 +84,9 @@ def load_operand(
         # The zeros beyond the edge must stay zeros, even beside a scale of NaN.
         scaled = x.to(tl.float32) * load(operand.scale, batch, rows, ks, m, k).to(tl.float32)
         x = tl.where(ks < k, scaled, 0.0)
-    if given(operand.rounding):
+    if operand.rounds_natively:
+        x = round_to_tf32_on_hopper(x)
+    elif given(operand.rounding):
         x = round_to(x.to(tl.float32), operand.rounding)
     return x
 

@@ -35,6 +35,14 @@ def round_to(x: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def round_to_tf32_on_hopper(x: tl.tensor) -> tl.tensor:
+    """In half the instructions. Values that would round to Inf are left for the tensor cores to cut."""
+    # Calling it impure keeps it beside the load. The compiler would move it to the dot, where each warp repeats it.
+    rounded = tl.inline_asm_elementwise("cvt.rn.tf32.f32 $0, $1;", "=r,r", [x], tl.float32, False, 1)
+    return tl.where(tl.abs(rounded) == float("inf"), x, rounded)
+
+
+@triton.jit
 def decode(stored: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
     """The value of what was loaded: itself if Triton knows its type, else fp32."""
     if stored.dtype.is_floating() or dtype.is_integer:
@@ -58,6 +66,14 @@ def decode(stored: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
         elif dtype == "float8_e5m2":
             value = tl.where(size < 0x7C, value, tl.where(size == 0x7C, value * float("inf"), float("nan")))
     return value
+
+
+@triton.jit
+def convert(x: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
+    """To a type that holds the values exactly."""
+    if x.dtype.is_fp8() and not dtype.is_fp16():
+        x = x.to(tl.float16).to(tl.float32)  # each of these steps runs at full rate; the direct way does not
+    return x.to(dtype)
 
 
 @triton.jit

@@ -5,6 +5,7 @@ A tuple that holds other tuples must end with a constant of its own. Triton 3.6 
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import triton.language as tl
@@ -35,6 +36,7 @@ class Operand(NamedTuple):
     scale: Any = None  # a View that multiplies the values, before any rounding
     step_scale: Any = None  # a View that multiplies each K step's sums
     rounding: Any = None  # the narrower type that values are rounded to
+    rounds_natively: Any = False  # the GPU has an instruction for that
 
 
 class Schedule(NamedTuple):
@@ -92,6 +94,16 @@ class Epilogue(NamedTuple):
     dtype: Any = None  # the type that all of this is computed in
 
 
+@dataclass(frozen=True)
+class Lines:
+    """The elements of a tile's first K steps to prefetch: a grid with one in each line of memory."""
+
+    rows: int
+    row_step: int
+    ks: int
+    k_step: int
+
+
 class Config(NamedTuple):
     """What a GEMM kernel is compiled for."""
 
@@ -105,6 +117,9 @@ class Config(NamedTuple):
     chiplets: int = 1
     dependent: bool = False  # launched with programmatic dependent launch
     # The portable kernel
+    prefetch_a: Lines | None = None
+    prefetch_b: Lines | None = None
+    prefetch_units: int = 0  # in a larger launch, prefetches only get in the way of loads
     precision: str | None = None  # tl.dot's input_precision
     piece_m: int = 0
     piece_n: int = 0
@@ -118,6 +133,7 @@ class Config(NamedTuple):
     slabs: int = 0  # 64-row slabs that one consumer holds
     parts: Any = None  # (first column, width) of each wgmma across the tile
     planes: int = 1
+    prefetch_bytes: int = 0
     store_width: int = 0
     store_vector: int = 0  # elements in one thread's store; 0 stores straight from the accumulators
 
@@ -136,6 +152,7 @@ class Preparation(NamedTuple):
     block_rows: Any
     block_k: Any
     tops: Any = None  # (batch, chunk, row): the bits of the largest magnitude, with the sign bit set on a misfit
+    recorded: Any = None  # the chunks in `tops`
     units: Any = None  # (batch, row)
     marks: Any = None  # the Guard's rows or columns
     mark_block: Any = None

@@ -4,10 +4,14 @@ import triton
 import triton.language as tl
 
 from tritongemm.kernels.epilogue import finish
-from tritongemm.kernels.memory import address, await_inputs, load, load_bits, load_operand, store
+from tritongemm.kernels.memory import address, load, load_bits, load_operand, store
+from tritongemm.kernels.numbers import convert
+from tritongemm.kernels.overlap import await_inputs, prefetch_lines, release_next
 from tritongemm.kernels.parameters import Config, Epilogue, Guard, Operand, Partials, Schedule, given
 from tritongemm.kernels.schedule import Work, chiplet_order, is_marked, locate
 from tritongemm.kernels.split import meet
+
+SHORT_LOOP = tl.constexpr(8)  # a kernel with so few K steps ends before a later release could start the next one
 
 
 @triton.jit
@@ -49,9 +53,7 @@ def _load_step(
         else:
             x = load_operand(operand, work.batch, rows, ks, m, work.k)
         if given(config.math) and x.dtype != config.math:
-            if x.dtype.is_fp8() and not config.math.is_fp16():
-                x = x.to(tl.float16).to(tl.float32)  # each of these steps runs at full rate; the direct way does not
-            x = x.to(config.math)
+            x = convert(x, config.math)
         if not given(operand.step_scale):
             loaded = (x,)
         else:
@@ -104,6 +106,7 @@ def _compute(
         for piece in tl.static_range(down * across):
             totals += (_multiply(a_pieces[piece // across], b_pieces[piece % across], sums[piece], config),)
         sums = totals
+    release_next(config.dependent)
 
     is_last = work.live
     if given(partials):
@@ -129,7 +132,12 @@ def portable_gemm(
     # Where it reads no memory, finding the tile overlaps the last kernel's end.
     await_inputs(config.dependent and given(config.grouping))
     work, _ = locate(schedule, unit, (0, 0), config)
+    if given(config.prefetch_a) and schedule.units <= config.prefetch_units:
+        prefetch_lines(a.view, work, work.row, work.m, config.prefetch_a, config)
+        prefetch_lines(b.view, work, work.column, work.n, config.prefetch_b, config)
     await_inputs(config.dependent and not given(config.grouping))
+    if work.steps <= SHORT_LOOP:
+        release_next(config.dependent)
     if not given(config.grouping) or work.live:
         _compute(a, b, epilogue, schedule, partials, work, config)
 
@@ -138,6 +146,7 @@ def portable_gemm(
 def marked_gemm(a: Operand, b: Operand, epilogue: Epilogue, schedule: Schedule, guard: Guard, config: Config) -> None:
     """Compute the tiles that a guarded kernel left out. Usually there are none."""
     await_inputs(config.dependent)
+    release_next(config.dependent)
     if tl.load(guard.any) != 0:
         for unit in range(tl.program_id(0), schedule.units, tl.num_programs(0)):
             work, _ = locate(schedule, unit, (0, 0), config)

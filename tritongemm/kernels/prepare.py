@@ -10,7 +10,8 @@ The last two hold only for some data. `prepare` records each row's misfits, and 
 import triton
 import triton.language as tl
 
-from tritongemm.kernels.memory import address, await_inputs, load_operand, store
+from tritongemm.kernels.memory import address, load_operand, store
+from tritongemm.kernels.overlap import await_inputs, release_next
 from tritongemm.kernels.numbers import power_of_two
 from tritongemm.kernels.parameters import Preparation, given
 
@@ -43,7 +44,8 @@ def _convert(
 ) -> tl.tensor:
     """Write one chunk of some rows. Returns the bits of each row's largest magnitude, negative on a misfit."""
     tops = tl.full((job.block_rows, job.block_k), 0, tl.uint32)
-    for start in range(chunk * job.chunk, tl.minimum(chunk * job.chunk + job.chunk, job.k), job.block_k):
+    end = tl.minimum(chunk * job.chunk + job.chunk, job.k)
+    for start in tl.range(chunk * job.chunk, end, job.block_k, num_stages=1 if mode == "none" else 3):
         ks = tl.multiple_of(start, job.block_k) + tl.arange(0, job.block_k)[None, :]
         x = load_operand(job.source, batch, rows, ks, job.rows, job.k)
         if mode == "none":
@@ -90,7 +92,7 @@ def _prepare(job: Preparation, index: tl.tensor, mode: tl.constexpr) -> None:
 def _settle(job: Preparation, index: tl.tensor, any_mark: tl.tensor, mode: tl.constexpr) -> None:
     batch, chunk, rows = _place(job, index)
     chunks = tl.arange(0, MAX_CHUNKS)[None, :]
-    tops = tl.load(address(job.tops, batch, rows, chunks), (rows < job.rows) & (chunks * job.chunk < job.k), 0)
+    tops = tl.load(address(job.tops, batch, rows, chunks), (rows < job.rows) & (chunks < job.recorded), 0)
     top = tl.min(tops, 1, keep_dims=True)
     if tl.min(top) < 0:
         if mode == "fp16":
@@ -105,6 +107,7 @@ def _settle(job: Preparation, index: tl.tensor, any_mark: tl.tensor, mode: tl.co
 @triton.jit
 def prepare(a: Preparation, b: Preparation, any_mark: tl.tensor, mode: tl.constexpr, dependent: tl.constexpr) -> None:
     await_inputs(dependent)
+    release_next(dependent)
     if given(any_mark):
         tl.store(any_mark, 0, tl.program_id(0) == 0)
     if not given(b) or tl.program_id(0) < a.programs:
@@ -117,6 +120,7 @@ def prepare(a: Preparation, b: Preparation, any_mark: tl.tensor, mode: tl.conste
 def settle(a: Preparation, b: Preparation, any_mark: tl.tensor, mode: tl.constexpr, dependent: tl.constexpr) -> None:
     """Convert again, with their true largest values, the rows whose guessed unit failed; mark what still misfits."""
     await_inputs(dependent)
+    release_next(dependent)
     if tl.program_id(0) < a.programs:
         _settle(a, tl.program_id(0), any_mark, mode)
     else:

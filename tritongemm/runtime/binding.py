@@ -20,6 +20,7 @@ Bound = Callable[[int, Sequence[Any]], None]  # takes the stream, and the call's
 
 _DESCRIPTOR_TYPES = ["nvTmaDesc", "i32", "i32", "i32", "i64", "i64", "i64"]
 _TRITON_36_ARGUMENTS = "iiiKKppOOOOOO"
+_TENSOR_MAP_TF32 = 11  # CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
 _SAME_SIZE = {8: torch.uint8, 16: torch.float16, 32: torch.float32}
 _loaded: dict[tuple[Any, ...], tuple[CompiledKernel, Any]] = {}
 
@@ -79,11 +80,15 @@ def _descriptor_encoder() -> Callable[[Any, Any], list[Any]]:
 
 def _host_descriptor(leaf: Descriptor, address: int) -> TensorDescriptor:
     base = SimpleNamespace(data_ptr=lambda: address, dtype=_SAME_SIZE[leaf.layout.element_bitwidth])
-    return TensorDescriptor(base, list(leaf.shape), list(leaf.strides), list(leaf.block), leaf.layout)
+    descriptor = TensorDescriptor(base, list(leaf.shape), list(leaf.strides), list(leaf.block), leaf.layout)
+    descriptor.round_f32_to_tf32 = leaf.rounds
+    return descriptor
 
 
 def _tensor_maps(leaf: Descriptor, metadata: Any) -> Callable[[int], Any]:
     """Encoding a descriptor takes microseconds, and torch's allocator brings the same addresses back."""
+    if leaf.rounds:
+        metadata = metadata | {"elem_type": _TENSOR_MAP_TF32}  # Triton 3.6 has no option for it
     return functools.lru_cache(256)(lambda address: _descriptor_encoder()(_host_descriptor(leaf, address), metadata)[0])
 
 

@@ -49,7 +49,8 @@ def with_changes(arguments: Arguments, changes: dict[str, Any]) -> Arguments:
 
 def _with_one_batch_stride(x: Any, batch: tuple[int, ...], own_dimensions: int) -> Any:
     if type(x) is Packed:
-        return Packed(_with_one_batch_stride(x.data, batch, own_dimensions), x.dtype, x.axis)
+        data = x.data if x.data.stride(x.axis) == 1 else x.data.movedim(x.axis, -1).contiguous().movedim(-1, x.axis)
+        return Packed(_with_one_batch_stride(data, batch, own_dimensions), x.dtype, x.axis)
     x = x.resolve_neg()
     if x.ndim <= own_dimensions or len(batch) < 2:
         return x

@@ -76,12 +76,13 @@ def number_product(*factors: Any) -> Any:
 
 def _needs_values_copied(arguments: Arguments, tensors: dict[str, Any], rounding: Sequence[DType | None]) -> bool:
     lazy = any(isinstance(x, Tensor) and (x.is_neg() or (name == "out" and x.is_conj())) for name, x in tensors.items())
+    scattered = any(type(x) is Packed and x.data.stride(x.axis) != 1 and x.data.shape[x.axis] > 1 for x in tensors.values())
     strided_offsets = arguments.offsets is not None and not arguments.offsets.is_contiguous()
     # A scale that comes before a rounding is read beside the operand, so it has to be in memory.
     early = [
         scale for scale, to in zip((arguments.scale_a, arguments.scale_b), rounding, strict=True) if scales_first(to)
     ]
-    return lazy or strided_offsets or any(number_product(x) != 1 for x in early)
+    return lazy or scattered or strided_offsets or any(number_product(x) != 1 for x in early)
 
 
 def scales_first(rounding: DType | None) -> bool:

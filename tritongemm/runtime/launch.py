@@ -19,6 +19,10 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon._runtime import GluonASTSource
 
 from tritongemm.core import Target
+from tritongemm.kernels.epilogue import sum_rows
+from tritongemm.kernels.hopper import hopper_gemm
+from tritongemm.kernels.portable import marked_gemm, portable_gemm
+from tritongemm.kernels.prepare import prepare, settle
 from tritongemm.runtime.matrix import Slot
 
 
@@ -60,6 +64,7 @@ class Descriptor:
     shape: tuple[int, int, int]
     strides: tuple[int, int, int]
     block: tuple[int, int, int]
+    rounds: bool = False  # fp32 to TF32, as it loads
 
     @property
     def layout(self) -> Any:
@@ -102,6 +107,12 @@ def _assumptions(leaf: Any) -> Any:
     return leaf.name if isinstance(leaf, tl.dtype) else leaf
 
 
+@functools.cache
+def _hash_kernels() -> list[str]:
+    """Triton's hash of a kernel depends on which others it hashed before. A fixed order lets processes share a cache."""
+    return [kernel.cache_key for kernel in (portable_gemm, marked_gemm, hopper_gemm, prepare, settle, sum_rows)]
+
+
 @dataclass
 class Launch:
     kernel: Any
@@ -115,6 +126,7 @@ class Launch:
         return self.kernel.fn.__name__, map_leaves(_assumptions, self.arguments), tuple(self.options.items())
 
     def compile(self, target: Target) -> CompiledKernel:
+        _hash_kernels()
         types = map_leaves(lambda leaf: leaf.type if type(leaf) in RUNTIME else "constexpr", self.arguments)
         constants, attributes = {}, {}
         for path, leaf in leaves(self.arguments):

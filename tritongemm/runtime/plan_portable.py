@@ -6,17 +6,18 @@ from typing import Any
 
 import triton.language as tl
 
-from tritongemm.core import DType, Solution
-from tritongemm.core.arithmetic import MX, is_microscaled
+from tritongemm.core import TARGETS, DType, Solution
+from tritongemm.core.arithmetic import is_microscaled
 from tritongemm.core.tiling import portable_piece
-from tritongemm.kernels.parameters import Config, Guard, Operand
+from tritongemm.kernels.parameters import Config, Guard, Lines, Operand
 from tritongemm.kernels.portable import marked_gemm, portable_gemm
 from tritongemm.runtime.recipe import Recipe
 from tritongemm.runtime.views import ELEMENTS
 from tritongemm.selection.waves import divide
 
 PROMOTION_DEPTH = 128  # NVIDIA's fp8 instructions keep too few bits of a sum to add more of K than this
-_SCALED_FORMATS = {DType.E4M3: "e4m3", DType.E5M2: "e5m2", DType.E2M1: "e2m1", DType.BF16: "bf16"}
+_PREFETCH_SIDE, _PREFETCH_K, _LINE_BYTES = 32, 256, 128  # prefetches pay only where latency is most of the time
+_SCALED_FORMATS = {DType.E4M3: "e4m3", DType.E5M2: "e5m2", DType.E2M1: "e2m1"}
 
 
 def plan_portable(recipe: Recipe) -> None:
@@ -52,17 +53,22 @@ def plan_marked(recipe: Recipe, guard: Guard) -> None:
 def _options(solution: Solution, is_amd: bool) -> dict[str, int]:
     options = {"num_warps": solution.num_warps, "num_stages": solution.num_stages}
     amd = {"matrix_instr_nonkdim": solution.mfma, "kpack": solution.kpack, "waves_per_eu": solution.waves_per_eu}
-    return options | amd if is_amd else options
+    nvidia = {"maxnreg": min(248, 512 // solution.waves_per_eu // 8 * 8)} if solution.waves_per_eu else {}
+    return options | (amd if is_amd else nvidia)
 
 
 def _scaled_formats(recipe: Recipe) -> tuple[str, str] | None:
-    """tl.dot_scaled is gfx950's own instruction, and Hopper's fastest way to unpack MXFP4 weights."""
-    kind, target = recipe.given.problem.type, recipe.views.target
-    pair = (kind.a, kind.scale_a), (kind.b, kind.scale_b)
-    weights = target.is_hopper and set(pair) == {(DType.E2M1, MX), (DType.BF16, None)} and not any(recipe.call.rounding)
-    if recipe.views.interpreted or not (weights or is_microscaled(kind, target)):
+    if recipe.views.interpreted or not is_microscaled(recipe.given.problem.type, recipe.views.target):
         return None
     return _SCALED_FORMATS[recipe.stored("a").dtype], _SCALED_FORMATS[recipe.stored("b").dtype]
+
+
+def _lines(recipe: Recipe, name: str, side: int) -> Lines:
+    matrix = recipe.stored(name)
+    step = _LINE_BYTES // matrix.item_bytes
+    if matrix.contiguous_axis == 1:
+        return Lines(max(1, side // step), step, _PREFETCH_K, 1)
+    return Lines(side, 1, _PREFETCH_K // step, step)
 
 
 def _config(recipe: Recipe, solution: Solution, a: Operand, b: Operand) -> Config:
@@ -74,6 +80,9 @@ def _config(recipe: Recipe, solution: Solution, a: Operand, b: Operand) -> Confi
     # Two levels of sums keep fp32's error under that of one long chain.
     promote = bool(a.step_scale or b.step_scale) or math is DType.FP32
     registers = solution.block_m * solution.block_n // (solution.num_warps * target.wave_size)
+    kind = recipe.given.problem.type
+    unusual = kind.grouping or kind.a.is_complex or kind.a.is_packed or kind.b.is_packed or not recipe.call.k
+    prefetches = recipe.on_hopper and max(solution.tile) <= _PREFETCH_SIDE and not unusual
     piece_m, piece_n = portable_piece(solution)
     return Config(
         *solution.tile,
@@ -83,8 +92,11 @@ def _config(recipe: Recipe, solution: Solution, a: Operand, b: Operand) -> Confi
         unroll=max(1, min(8, 64 // max(registers, 1))),
         grouping=recipe.call.grouping,
         chiplets=target.chiplets,
-        dependent=recipe.dependent,
+        dependent=recipe.on_hopper,
         precision="tf32" if math is DType.TF32 else "ieee",
+        prefetch_a=_lines(recipe, "a", solution.tile[0]) if prefetches else None,
+        prefetch_b=_lines(recipe, "b", solution.tile[1]) if prefetches else None,
+        prefetch_units=2 * TARGETS["sm_90"].cus,
         piece_m=piece_m,
         piece_n=piece_n,
         math=converted,

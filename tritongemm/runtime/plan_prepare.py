@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tritongemm.core import DType
-from tritongemm.kernels.parameters import Guard, Preparation, View
+from tritongemm.kernels.parameters import Guard, Operand, Preparation, View
 from tritongemm.kernels.prepare import MAX_CHUNKS, prepare, settle
 from tritongemm.runtime.launch import Integer, Pointer
 from tritongemm.runtime.matrix import Matrix
@@ -11,7 +11,7 @@ from tritongemm.runtime.recipe import Recipe
 from tritongemm.runtime.views import size
 from tritongemm.selection.waves import cdiv
 
-_PROGRAMS_PER_CU = 8
+CONVERTING_PROGRAMS, SETTLING_PROGRAMS = 3, 1  # for each CU and operand; settling usually finds nothing to do
 _ROW_BYTES = 128  # rows that start on a cache line load fastest
 
 
@@ -30,14 +30,10 @@ class Preparer:
         self.jobs: list[Preparation] = []
         self.units: list[View] = []
 
-    def readable(self, name: str) -> Matrix:
-        """The operand as the Hopper kernel reads it: itself if possible."""
-        recipe, source, operand = self.recipe, self.recipe.stored(name), self.recipe.operand(name)
-        stored = {DType.E4M3: source.dtype, DType.TF32: DType.FP32}.get(recipe.math, recipe.math)
-        dtype = {"fp16": DType.FP16, "planes": DType.BF16}.get(self.mode, stored)
-        # wgmma transposes only 16-bit types.
-        along_k = source.contiguous_axis != 1 or dtype.bits != 16
-        same = dtype is source.dtype and self.mode == "none" and not (operand.rounding or operand.scale)
+    def readable(self, source: Matrix, operand: Operand, dtype: DType) -> Matrix:
+        """The operand's values as a matrix of `dtype` that the Hopper kernel can read: `source` itself if possible."""
+        along_k = source.contiguous_axis != 1 or dtype.bits != 16  # wgmma transposes only 16-bit types
+        same = dtype is source.dtype and operand.rounding in (None, DType.TF32) and not operand.scale
         if same and fits_tma(source) and source.contiguous_axis == (2 if along_k else 1):
             return source
 
@@ -46,43 +42,49 @@ class Preparer:
             batch = 1
         inner, outer = (k, rows) if along_k else (rows, k)
         padded = cdiv(inner * dtype.bits // 8, _ROW_BYTES) * _ROW_BYTES * 8 // dtype.bits
-        copy = recipe.scratch(dtype, (batch * (3 if self.mode == "planes" else 1), outer, padded))
+        copy = self.recipe.scratch(dtype, (batch * (3 if self.mode == "planes" else 1), outer, padded))
         copy = copy if along_k else copy.T
-        self._add_job(name, batch, copy)
+        self._add_job(source, operand._replace(step_scale=None), batch, copy)
         return copy._replace(shape=(copy.shape[0], rows, k))
 
-    def _add_job(self, name: str, batch: int, copy: Matrix) -> None:
-        recipe, views, source = self.recipe, self.recipe.views, self.recipe.stored(name)
-        _, rows, k = source.shape
-        along_k = source.contiguous_axis != 1
+    def _add_job(self, source: Matrix, operand: Operand, batch: int, copy: Matrix) -> None:
+        recipe, views, (_, rows, k) = self.recipe, self.recipe.views, source.shape
         block_rows, block_k = _block(source, copy)
-        strips = batch * cdiv(rows, block_rows)
-        chunks = k if self.mode == "none" else min(MAX_CHUNKS.value, cdiv(_PROGRAMS_PER_CU * views.target.cus, strips))
-        chunk = cdiv(cdiv(k, chunks), block_k) * block_k
         job = Preparation(
-            recipe.operand(name)._replace(step_scale=None),
+            operand,
             views.view(copy, native_fp8=True),
             size(rows, [(source, 1)]),
             size(k, [(source, 2)]),
             size(copy.shape[1], [(copy, 1)]),
             size(copy.shape[2], [(copy, 2)]),
-            Integer(chunk, block_k),
-            Integer(strips * cdiv(k, chunk)),
+            Integer(block_k, block_k),
+            Integer(batch * cdiv(rows, block_rows) * cdiv(k, block_k)),
             block_rows,
             block_k,
-            along_k=along_k,
+            along_k=source.contiguous_axis != 1,
         )
         if self.mode != "none":
-            side, padded_rows = recipe.solution.tile[name == "b"], cdiv(rows, 16) * 16
-            tops = recipe.scratch(DType.INT32, (batch, cdiv(k, chunk), padded_rows)).T
+            job, is_b = self._spread(job, CONVERTING_PROGRAMS), bool(self.jobs)
+            side, padded_rows, chunks = recipe.solution.tile[is_b], cdiv(rows, 16) * 16, cdiv(k, job.chunk.value)
             units = recipe.scratch(DType.FP32, (batch, 1, padded_rows))
             units = units._replace(strides=(units.strides[0], 0, 1))
-            self.units.append(views.view(units.T if name == "a" else units, broadcasts=True))
-            marks = self._words(batch * cdiv(rows, side))
+            self.units.append(views.view(units if is_b else units.T, broadcasts=True))
             job = job._replace(
-                tops=views.view(tops), units=views.view(units.T, broadcasts=True), marks=marks, mark_block=Integer(side)
+                tops=views.view(recipe.scratch(DType.INT32, (batch, chunks, padded_rows)).T),
+                recorded=Integer(chunks),
+                units=views.view(units.T, broadcasts=True),
+                marks=self._words(batch * cdiv(rows, side)),
+                mark_block=Integer(side),
             )
         self.jobs.append(job)
+
+    def _spread(self, job: Preparation, programs_per_cu: int) -> Preparation:
+        """Cut K into as many chunks as give that many programs."""
+        k = job.k.value
+        strips = job.programs.value // cdiv(k, job.chunk.value)
+        chunks = min(MAX_CHUNKS.value, max(1, programs_per_cu * self.recipe.views.target.cus // strips))
+        chunk = cdiv(cdiv(k, chunks), job.block_k) * job.block_k
+        return job._replace(chunk=Integer(chunk, job.block_k), programs=Integer(strips * cdiv(k, chunk)))
 
     def _words(self, count: int) -> Pointer:
         return self.recipe.views.pointer(self.recipe.scratch(DType.INT32, (1, 1, cdiv(count, 4) * 4)))
@@ -90,14 +92,14 @@ class Preparer:
     def launch(self) -> Guard | None:
         """Returns the marks, if the copies hold only for some data."""
         any_mark = None if self.mode == "none" else self._words(1)
-        programs = sum(job.programs.value for job in self.jobs)
-        for kernel in (prepare, settle) if any_mark else (prepare,):
-            arguments = *[*self.jobs, None, None][:2], any_mark, self.mode, self.recipe.dependent
-            self.recipe.add(kernel, programs, *arguments, num_warps=8 if any_mark else 4, num_stages=1)
-        if any_mark is None:
-            return None
-        a, b = self.jobs
-        return Guard(any_mark, a.marks, b.marks, *self.recipe.solution.tile)
+        passes = [(prepare, self.jobs)]
+        if any_mark:
+            passes.append((settle, [self._spread(job, SETTLING_PROGRAMS) for job in self.jobs]))
+        for kernel, jobs in passes:
+            a, b, *_ = *jobs, None, None
+            programs, warps = sum(job.programs.value for job in jobs), 8 if any_mark else 4
+            self.recipe.add(kernel, programs, a, b, any_mark, self.mode, self.recipe.on_hopper, num_warps=warps)
+        return Guard(any_mark, self.jobs[0].marks, self.jobs[1].marks, *self.recipe.solution.tile) if any_mark else None
 
 
 def _block(source: Matrix, copy: Matrix) -> tuple[int, int]:
@@ -106,4 +108,4 @@ def _block(source: Matrix, copy: Matrix) -> tuple[int, int]:
         return (128, 128) if source.item_bytes == 1 else (64, 64)
     if source.contiguous_axis == 1:
         return (64, 64) if source.item_bytes > 2 else (256, 16)
-    return 16, 256
+    return 8, 512

@@ -45,6 +45,6 @@ def _plan_bias_grad(recipe: Recipe, call: Call) -> None:
         size(length, [(source, 2)]),
         *block,
         tl.float64 if exact else tl.float32,
-        recipe.dependent,
+        recipe.on_hopper,
         num_warps=4,
     )

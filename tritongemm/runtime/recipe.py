@@ -47,8 +47,8 @@ class Recipe:
         return {DType.FP64: tl.float64, DType.INT8: tl.int32}.get(self.math, tl.float32)
 
     @property
-    def dependent(self) -> bool:
-        """Whether kernels start early, by programmatic dependent launch."""
+    def on_hopper(self) -> bool:
+        """Whether kernels can use Hopper's own instructions, and so start early, by programmatic dependent launch."""
         return self.views.target.is_hopper and not self.views.interpreted
 
     def add(self, kernel: Any, programs: int, *arguments: Any, **options: Any) -> None:
@@ -56,7 +56,7 @@ class Recipe:
             raise ValueError(f"the result, of shape {self.given.shape}, has more tiles than one launch can have")
         if programs:
             self.launches.append(
-                Launch(kernel, programs, arguments, options | ({"launch_pdl": True} if self.dependent else {}))
+                Launch(kernel, programs, arguments, options | ({"launch_pdl": True} if self.on_hopper else {}))
             )
 
     def scratch(self, dtype: DType, shape: tuple[int, int, int]) -> Matrix:
@@ -74,14 +74,15 @@ class Recipe:
     def operand(self, name: str) -> Operand:
         kind, rounding = self.given.problem.type, self.call.rounding[name == "b"]
         view = self.views.view(self.stored(name), native_fp8=self.math is DType.E4M3)
+        plain = Operand(view, rounding=rounding, rounds_natively=rounding is DType.TF32 and self.on_hopper)
         scale = self.call.matrices.get(f"scale_{name}")
         scale = scale.T if scale and name == "b" else scale
         if scale is None or not (scale.strides[2] or scales_first(rounding)):
-            return Operand(view, rounding=rounding)
+            return plain
         grid = kind.scale_a if (name == "a") != self.solution.swap else kind.scale_b
         if scales_partial_sums(grid, kind, self.views.target) and not scales_first(rounding):
-            return Operand(view, rounding=rounding, step_scale=self.views.optional(scale))
-        return Operand(view, rounding=rounding, scale=self.views.optional(scale))
+            return plain._replace(step_scale=self.views.optional(scale))
+        return plain._replace(scale=self.views.optional(scale))
 
     def schedule(self, division: Division, reads_operands: bool = True) -> Schedule:
         """`reads_operands` is False where TMA reads them, so that their alignment does not make new kernels."""

@@ -29,7 +29,7 @@ def operand_bits(kind: ProblemType, solution: Solution, target: Target) -> tuple
     """The bits that one element of a, and one of b, takes in the K loop's buffers."""
     if solution.kernel == "hopper":
         bits = {"fp16": 16, "planes": 48}.get(solution.prepare) or math_type(kind, target).bits
-        return bits, bits
+        return bits, kind.b.bits if decodes_in_registers(kind, solution, target) else bits
     if target.is_amd:
         return (math_type(kind, target).bits,) * 2
     return kind.a.real.bits, kind.b.real.bits
@@ -67,7 +67,7 @@ def _malformed(solution: Solution, target: Target) -> str | None:
         return f"{target.name} has no {solution.mfma}x{solution.mfma} matrix instruction to choose"
     if solution.kpack not in ((1, 2) if target.mfma_sides and not target.microscaling else (1,)):
         return f"{target.name} has no kpack {solution.kpack}"
-    if not 0 <= solution.waves_per_eu <= (8 if target.is_amd else 0):
+    if not 0 <= solution.waves_per_eu <= 8:
         return f"{target.name} has no waves_per_eu {solution.waves_per_eu}"
     return None
 
@@ -111,17 +111,29 @@ def _portable(kind: ProblemType, solution: Solution, target: Target) -> str | No
         return f"the tile falls into more than {MAX_PIECES} accumulators"
     threads = solution.num_warps * target.wave_size
     registers = area * (2 if math is DType.FP64 else 1) // threads
-    if registers > min(256, target.register_bytes // 4 // threads):
+    resident = max(threads, 4 * solution.waves_per_eu * target.wave_size)
+    if registers > min(256, target.register_bytes // 4 // resident):
         return f"the sums alone take {registers} registers a thread"
     if (solution.block_m + solution.block_n) * solution.block_k // threads > 1024:
         return "one K step loads more than 1024 elements a thread"
     return None
 
 
+def _has_step_scales(kind: ProblemType, target: Target) -> bool:
+    return any(scales_partial_sums(scale, kind, target) for scale in (kind.scale_a, kind.scale_b))
+
+
+def decodes_in_registers(kind: ProblemType, solution: Solution, target: Target) -> bool:
+    """Whether the Hopper kernel reads narrow weights as they are stored. Only wgmma's first operand can be so read."""
+    narrow = kind.b.is_fp8 or kind.b in (DType.INT8, DType.E2M1)
+    simple = solution.swap and kind.b_along_k and not kind.round_b and not _has_step_scales(kind, target)
+    one_accumulator = consumer_rows(solution) == SLAB and _is_power_of_two(solution.block_m)
+    return narrow and simple and one_accumulator and math_type(kind, target).bits == 16
+
+
 def promotes(kind: ProblemType, solution: Solution, target: Target) -> bool:
     """Whether the Hopper kernel adds each K step's sums to the total outside the tensor cores."""
-    blocks = any(scales_partial_sums(scale, kind, target) for scale in (kind.scale_a, kind.scale_b))
-    return blocks or solution.prepare == "planes" or math_type(kind, target) is DType.E4M3
+    return _has_step_scales(kind, target) or solution.prepare == "planes" or math_type(kind, target) is DType.E4M3
 
 
 def _hopper(kind: ProblemType, solution: Solution, target: Target) -> str | None:

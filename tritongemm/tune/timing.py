@@ -12,6 +12,8 @@ import torch
 from tritongemm.core import Problem, Target
 from tritongemm.runtime.devices import target_of
 
+_CYCLES_PER_MS = 2_000_000
+
 
 def copies_needed(problem: Problem, target: Target, most: int, rotating_bytes: int | None = None) -> int:
     """How many sets of tensors to rotate through: together twice the cache, or `most` if that takes more."""
@@ -38,6 +40,7 @@ class Replay:
 
     def __init__(self, function: Callable[[Any], Any], inputs: Sequence[Any]) -> None:
         self.graph, self.calls, self.samples = torch.cuda.CUDAGraph(), len(inputs), list[float]()
+        self.rest_cycles: int | None = None
         stream, pool, _ = _capture_place(torch.cuda.current_device())
         # torch.cuda.graph would collect garbage and empty the allocator, which takes longer than the timing.
         with torch.cuda.stream(stream):
@@ -54,20 +57,30 @@ class Replay:
         return median(self.samples)
 
 
+def _timed(replay: Replay) -> tuple[torch.cuda.Event, torch.cuda.Event]:
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    start.record()
+    replay.graph.replay()
+    end.record()
+    return start, end
+
+
 def measure(replays: Sequence[Replay], rounds: int) -> None:
-    """Add `rounds` samples to each. The rivals take turns, so that heat and clocks treat them alike."""
+    """Add `rounds` samples to each. The rivals take turns, so that heat and clocks treat them alike.
+
+    A GPU under full load hits its power limit within milliseconds, and whoever runs next pays for it. So before each
+    replay the GPU rests for as long as the replay takes.
+    """
     sweep, timed = _sweep(torch.cuda.current_device()), []
-    for replay in replays:
-        if not replay.samples:
-            replay.graph.replay()  # the first replay uploads the graph
+    if fresh := [replay for replay in replays if replay.rest_cycles is None]:
+        for replay, (start, end) in zip(fresh, [_timed(replay) for replay in fresh], strict=True):
+            end.synchronize()  # the first replay also uploads the graph, so it is no sample
+            replay.rest_cycles = int(start.elapsed_time(end) * _CYCLES_PER_MS)
     for turn in range(rounds):
         for replay in replays[:: 1 if turn % 2 else -1]:
-            start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+            torch.cuda._sleep(replay.rest_cycles)
             sweep.sum()  # empties the cache, and keeps the GPU busy while the graph is queued
-            start.record()
-            replay.graph.replay()
-            end.record()
-            timed.append((replay, start, end))
+            timed.append((replay, *_timed(replay)))
     torch.cuda.synchronize()
     for replay, start, end in timed:
         replay.samples.append(start.elapsed_time(end) * 1e3 / replay.calls)
