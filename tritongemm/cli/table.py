@@ -119,7 +119,7 @@ def verify(
     """Compile, validate and time each winner again. The exit status is 1 unless all are right and as fast as before."""
     loaded = Table.read(table)
     with Reporter("verifying") as reporter, Session(cluster, time_limit, jobs) as session:
-        findings, stamp = verifying.verify(loaded, tolerance, session, reporter)
+        findings, renewed = verifying.verify(loaded, tolerance, session, reporter)
     if faults := [each for each in findings if each.verdict != "ok"]:
         print_columns(
             ("", "type", "MxNxKxBATCH", "solution", "us before", "us now", "reason"),
@@ -131,14 +131,5 @@ def verify(
     counts = Counter(each.verdict for each in findings)
     print(", ".join([f"{len(findings)} rows", *(f"{count} {verdict}" for verdict, count in counts.items())]))
     if out:
-        renewed = Table(stamp)
-        for each in findings:
-            if each.after or each.verdict == "unchecked":
-                renewed.add(each.key, each.size, each.before)
-                renewed.add(each.key, each.size, each.after or each.before)
-        if any(row.timing == "measured" for row in _rows(renewed).values()) and not any(
-            each.after and each.after.timing == "measured" for each in findings
-        ):
-            renewed.stamp = loaded.stamp  # its measurements are still the old ones
         _write(renewed, out)
     raise typer.Exit(1 if faults else 0)

@@ -75,29 +75,23 @@ def _add_examples(examples: Examples, group: formats.Group, target: Target) -> N
             )
 
 
-def _passed(outcome: Outcome) -> bool:
-    return any(trial.status == "ok" for trial in outcome.trials)
+def _has(outcome: Outcome, status: str) -> bool:
+    return any(trial.status == status for trial in outcome.trials)
 
 
 def try_examples(examples: Examples, depth: Depth, session: Session, listener: Listener) -> dict[str, Any]:
     """Take each type's solution to `depth`. Where the target cannot run the fork, a built-in solution stands in."""
     sources = [source for source, _ in examples.values()]
     tasks = [replace(task, depth=depth) for _, task in examples.values()]
-    outcomes: dict[int, Outcome] = {}
-    for index, outcome in session.outcomes(tasks):
+    outcomes = session.all_outcomes(tasks, listener)
+    again = [index for index, outcome in enumerate(outcomes) if _has(outcome, "rejected") or _has(outcome, "pruned")]
+    stand_ins = [replace(tasks[index], forks=(), search="untuned") for index in again]
+    for index, outcome in zip(again, session.all_outcomes(stand_ins, listener), strict=True):
         outcomes[index] = outcome
-        listener.progress(len(outcomes), len(tasks))
-    again = [
-        index
-        for index, outcome in outcomes.items()
-        if outcome.trials and outcome.trials[0].status in ("rejected", "pruned")
-    ]
-    for place, outcome in session.outcomes([replace(tasks[index], forks=(), search="untuned") for index in again]):
-        outcomes[again[place]] = outcome
     faults = [
-        f"{sources[index]}: {outcome.key}: {outcome.why_no_winner}"
-        for index, outcome in sorted(outcomes.items())
-        if not _passed(outcome)
+        f"{source}: {outcome.key}: {outcome.why_no_winner}"
+        for source, outcome in zip(sources, outcomes, strict=True)
+        if not _has(outcome, "ok")
     ]
     return {
         "target": tasks[0].case.target.name if tasks else None,

@@ -62,4 +62,5 @@ def _outcome(record: dict[str, Any]) -> Outcome:
 def _trial(record: dict[str, Any]) -> Trial:
     facts, size = Facts(*record["facts"]), record["checked_at"]
     record.update(solution=Solution.parse(record["solution"]), checked_at=size and tuple(size))
-    return Trial(**record | {"facts": facts._replace(wave_grid=tuple(facts.wave_grid))})
+    record.update(facts=facts._replace(wave_grid=tuple(facts.wave_grid)))
+    return Trial(**record)

@@ -30,7 +30,7 @@ SAMPLE = 1 << 20  # the elements of a candidate that are checked, unless the fil
 VENDOR_LEAD = 1.03
 MOST_CALLS = 16  # in one graph
 _GRAPH_US = 400  # beside a graph this long, the cost of starting it is small
-_HEAT_ROUNDS, _FINAL_ROUNDS = (1, 3), (5, 15)  # the least and the most
+_HEAT_ROUNDS, _FINAL_ROUNDS = (1, 3), (3, 15)  # the least and the most
 _STAGE_US = 60_000  # the rounds of a stage stop growing at this much GPU time
 _MOST_ASKED_ROUNDS = 1000
 

@@ -62,7 +62,7 @@ def _problem_cells(item: Item, target: Target) -> dict[str, Any]:
         **dict(zip(("m", "n", "batch", "k"), item.group.as_written(problem), strict=True)),
         **{"a_dtype": a_dtype, "b_dtype": b_dtype, "out_dtype": kind.out.value, "layout": kind.layout},
         **{"problem_type": kind.key, "problem": digest(problem), "blas_axes": item.group.blas_axes},
-        **{"calls": item.calls, "flops": problem.flops, "bytes": problem.bytes},
+        **{"calls": item.calls, "flops": float(problem.flops), "bytes": float(problem.bytes)},
         **{"winner": False, "use_vendor": False, "untuned": False},
     }
 

@@ -133,6 +133,8 @@ def _weight(item: Item, target: Target) -> float:
 def run(options: Options, listener: Listener) -> Summary:
     deadline = options.budget and time.monotonic() + options.budget
     with Session(options.cluster, options.time_limit, options.jobs, deadline) as session:
+        from tritongemm.report import write_report  # pandas loads while the workers start
+
         machine = session.machine()
         target = choose_target(options, machine.gpus, listener)
         workload = read(options, target, listener)
@@ -151,6 +153,8 @@ def run(options: Options, listener: Listener) -> Summary:
     reason = "the run was interrupted" if interrupted else "the budget ran out"
     unfinished = [row for item, outcome in results if not outcome for row in unfinished_rows(item, target, reason)]
     folder.write(filter(None, outcomes), finished, unfinished)
+    with folder.lock:
+        write_report(folder.path)
     if session.log:
         write_atomically(folder.path / LOG, session.log)
     return Summary(target, folder.path, results, finished + unfinished, workload.errors, interrupted)
@@ -197,14 +201,12 @@ class _Warner(Listener):
 
 
 def tune(*paths: PathLike, shapes: Sequence[str | Sequence[int]] = (), **options: Any) -> pd.DataFrame:
-    """Tune files, folders and `shapes`, each "MxNxK" or (m, n, k), and return this run's rows of results.csv.
+    """Tune files, folders and `shapes`, each "MxNxK" or (m, n, k), and return their rows of results.csv.
 
     `options` are the command's: dtype, layout, out, target, search, global_parameters, budget, cluster, time_limit,
     jobs and retune. Bad input raises InputError if nothing else could be tuned, and warns otherwise.
     """
-    import pandas as pd
-
-    from tritongemm.core.results import COLUMNS
+    from tritongemm.report import load_results
 
     words = [shape if isinstance(shape, str) else "x".join(map(str, shape)) for shape in shapes]
     summary = run(Options(paths, words, **options), _Warner())
@@ -214,4 +216,5 @@ def tune(*paths: PathLike, shapes: Sequence[str | Sequence[int]] = (), **options
         raise InputError("\n".join(map(str, summary.errors)) or "every problem was skipped")
     for error in summary.errors:
         warnings.warn(str(error), stacklevel=2)
-    return pd.DataFrame(summary.rows, columns=list(COLUMNS))
+    frame = load_results(summary.folder)
+    return frame[frame.problem.isin({row["problem"] for row in summary.rows})].reset_index(drop=True)

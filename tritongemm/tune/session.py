@@ -67,3 +67,11 @@ class Session:
                     yield index, Outcome(problem.type.key, size_of(problem), failure=reason)
         except futures.TimeoutError:
             return
+
+    def all_outcomes(self, tasks: Sequence[Task], listener: Listener) -> list[Outcome]:
+        """In the tasks' order, for a session with no deadline."""
+        outcomes: dict[int, Outcome] = {}
+        for index, outcome in self.outcomes(tasks):
+            outcomes[index] = outcome
+            listener.progress(len(outcomes), len(tasks))
+        return [outcomes[index] for index in range(len(tasks))]

@@ -92,12 +92,12 @@ def _compare(name: str, stored: Tensor, bound: Bound, normal: bool, elements: in
     stride = next(step for step in itertools.count(least) if math.gcd(step, count) == 1)
     chunks = (x.reshape(-1)[::stride].split(_CHUNK) for x in (stored, exact, slack))
     summaries = []
-    for number, chunk in enumerate(zip(*chunks, strict=True)):
-        summary, wrong = _compare_chunk(*chunk, dtype)
+    for number, (got, due, allowed) in enumerate(zip(*chunks, strict=True)):
+        summary, wrong = _compare_chunk(got, due, allowed, dtype)
         if wrong is not None:
             place = [int(i) for i in torch.unravel_index(torch.tensor((number * _CHUNK + wrong) * stride), shape)]
-            found, due = (values_of(x[wrong], torch.float64).item() for x in chunk[:2])
-            return Verdict(_relative(*summary[:2].tolist()), f"{name}{place} is {found:.9g}, not {due:.9g}")
+            found, right = (values_of(x[wrong], torch.float64).item() for x in (got, due))
+            return Verdict(_relative(*summary[:2].tolist()), f"{name}{place} is {found:.9g}, not {right:.9g}")
         summaries.append(summary)
     differences, sizes, norms = zip(*torch.stack(summaries).tolist(), strict=True)
     max_error, judged = _relative(max(differences), max(sizes)), -(-count // stride)

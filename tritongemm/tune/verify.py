@@ -34,23 +34,30 @@ def type_from_key(key: str) -> ProblemType:
         return Scale(rows, k, DType.parse(dtype or DType.FP32))
 
     try:
-        parts = _KEY.fullmatch(key).groups()  # type: ignore[union-attr]
+        parts: Any = _KEY.fullmatch(key).groups()  # type: ignore[union-attr]
         a, round_a, scale_a, b, round_b, scale_b, b_layout, a_layout, grouping, out, rest = parts
         words: dict[str, Any] = {
             name: value or True for name, _, value in (word.partition("=") for word in rest.split())
         }
         if "bias_dtype" in words:
             words["bias_dtype"] = DType.parse(words["bias_dtype"])
-        kind = ProblemType(
-            *(DType.parse(a), DType.parse(b), DType.parse(out), a_layout == "N", b_layout == "T"),
-            *(round_a and DType.parse(round_a), round_b and DType.parse(round_b)),  # type: ignore[arg-type]
-            *(scale(words.pop("scale_a", scale_a)), scale(words.pop("scale_b", scale_b))),
-            *(words.pop("conjugate_a", False), words.pop("conjugate_b", False), grouping),
-            Epilogue(**words),
+        return ProblemType(
+            a=DType.parse(a),
+            b=DType.parse(b),
+            out=DType.parse(out),
+            a_along_k=a_layout == "N",
+            b_along_k=b_layout == "T",
+            round_a=round_a and DType.parse(round_a),
+            round_b=round_b and DType.parse(round_b),
+            scale_a=scale(words.pop("scale_a", scale_a)),
+            scale_b=scale(words.pop("scale_b", scale_b)),
+            conjugate_a=words.pop("conjugate_a", False),
+            conjugate_b=words.pop("conjugate_b", False),
+            grouping=grouping,
+            epilogue=Epilogue(**words),
         )
     except (AttributeError, TypeError, ValueError):
         raise ValueError(f"{key!r} is no problem type") from None
-    return kind
 
 
 def _problem(key: str, size: Size) -> Problem:
@@ -59,8 +66,8 @@ def _problem(key: str, size: Size) -> Problem:
     return Problem(kind, *size, members=(size[:3],) * size[3] if kind.grouping == "list" else ())
 
 
-def verify(table: Table, tolerance: float, session: Session, listener: Listener) -> tuple[list[Finding], Stamp]:
-    """Compile and validate each winner, and time it where the table's GPU is present."""
+def verify(table: Table, tolerance: float, session: Session, listener: Listener) -> tuple[list[Finding], Table]:
+    """Compile and validate each winner, and time it where the GPU is present. The new table lacks those that fail."""
     entries = [(key, size, row) for key, grid in table.grids.items() for size, row in grid.items()]
     try:
         problems = [_problem(key, size) for key, size, _ in entries]
@@ -77,11 +84,15 @@ def verify(table: Table, tolerance: float, session: Session, listener: Listener)
         Task(Case(problem, target), (row.solution,), "forks", depth)
         for problem, (_, _, row) in zip(problems, entries, strict=True)
     ]
-    findings = {}
-    for index, outcome in session.outcomes(tasks):
-        findings[index] = _finding(*entries[index], outcome, tolerance)
-        listener.progress(len(findings), len(tasks))
-    return [findings[index] for index in sorted(findings)], Stamp(name, target.cus, machine.triton)
+    outcomes = session.all_outcomes(tasks, listener)
+    findings = [_finding(*entry, outcome, tolerance) for entry, outcome in zip(entries, outcomes, strict=True)]
+    # Without the GPU the old measurements stay, and so does their stamp.
+    renewed = Table(Stamp(name, target.cus, machine.triton) if depth == "measure" else table.stamp)
+    for each in findings:
+        if each.after or each.verdict == "unchecked":
+            renewed.add(each.key, each.size, each.before)
+            renewed.add(each.key, each.size, each.after or each.before)
+    return findings, renewed
 
 
 def _finding(key: str, size: Size, before: Row, outcome: Outcome, tolerance: float) -> Finding:
