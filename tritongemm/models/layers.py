@@ -35,7 +35,7 @@ def linear(
 class Swapped(nn.Module):
     """Comes before a layer's own class, and replaces only its `forward`."""
 
-    original: type[nn.Module]
+    original: Any  # the layer's own class
     form: Form
     gemm_options: Options
 
@@ -66,11 +66,11 @@ def _form_of(kind: type) -> Form | None:
 
 
 @cache
-def _swapped_class(kind: type[nn.Module]) -> type[Swapped]:
-    return type(f"Triton{kind.__name__}", (Swapped, kind), {"original": kind, "form": staticmethod(_form_of(kind))})  # type: ignore[arg-type]
+def _swapped_class(kind: Any) -> type[Swapped]:
+    return type(f"Triton{kind.__name__}", (Swapped, kind), {"original": kind, "form": _form_of(kind)})
 
 
-def _blank_layer(kind: type[nn.Module]) -> Swapped:
+def _blank_layer(kind: Any) -> Swapped:
     return object.__new__(_swapped_class(kind))
 
 
@@ -82,8 +82,9 @@ def swap_linears(model: nn.Module, *, backend: str = "auto") -> nn.Module:
     """
     uses_kernels(torch.device("meta"), backend)
     for module in model.modules():
-        if _form_of(type(module)):
-            module.__class__ = _swapped_class(type(module))
+        kind: Any = type(module)
+        if _form_of(kind):
+            module.__class__ = _swapped_class(kind)
         if isinstance(module, Swapped):
             module.gemm_options = Options(backend=backend)
     return model
@@ -94,5 +95,5 @@ def restore_linears(model: nn.Module) -> nn.Module:
     for module in model.modules():
         if isinstance(module, Swapped) and type(module) is _swapped_class(module.original):
             del module.gemm_options
-            module.__class__ = module.original  # type: ignore[assignment]
+            module.__class__ = module.original
     return model

@@ -133,9 +133,9 @@ def _model_calls(model: nn.Module, max_tokens: int, backward: bool) -> dict[torc
             inputs, outputs = form(weight, weight)[1].shape
             for tokens in range(1, max_tokens + 1):
                 x, grad = weight.new_empty(tokens, inputs), weight.new_empty(tokens, outputs)
-                yield Arguments(*form(x, weight), bias=bias)
-                for product, left, right in layer.backward_products(form, x, weight, grad) if backward else ():
-                    yield Arguments(*product(left, right))
+                yield layer.arguments_of(form, x, weight, bias, layer.Options())
+                for product in layer.backward_products(form, x, weight, grad) if backward else ():
+                    yield layer.arguments_of(*product, None, layer.Options())
 
     return {device: calls(layers) for device, layers in kinds.items()}
 

@@ -70,7 +70,7 @@ def roofline(best: pd.DataFrame) -> dict[str, Any] | None:
     x = _LogAxis([*shown.intensity, *(2 * rate / bandwidth for rate in peaks)], 64, WIDTH - 150)
     y = _LogAxis([*shown.tflops, *peaks], HEIGHT - 44, 12)
     foot = max(10.0**x.low, 10.0**y.low / bandwidth)
-    roofs = [
+    roofs: list[dict[str, Any]] = [
         {
             "points": f"{x(foot)},{y(foot * bandwidth)} {x(max(foot, rate / bandwidth))},{y(rate)} {x.end},{y(rate)}",
             "y": y(rate),
@@ -80,7 +80,7 @@ def roofline(best: pd.DataFrame) -> dict[str, Any] | None:
     ]
     label_y = -inf
     for roof in roofs:  # labels of close roofs would overlap
-        roof["y"] = label_y = max(roof["y"], label_y + 12)  # type: ignore[type-var, assignment]
+        roof["y"] = label_y = max(roof["y"], label_y + 12)
     points = [(x(row.intensity), y(row.tflops), legend[name], row) for row, name in zip(rows, types, strict=True)]
     return {"x": x, "y": y, "roofs": roofs, "points": points, "legend": legend, "width": WIDTH, "height": HEIGHT}
 

@@ -111,7 +111,7 @@ def _run(form: Form, x: Tensor, y: Tensor, bias: Tensor | None, options: Options
         )
         known = plans.get(key)
     except (RuntimeError, TypeError):
-        plan = through_copies  # a sparse tensor or the like: the checks will name it
+        plan: Any = through_copies  # a sparse tensor or the like: the checks will name it
     else:
         plan, values = known or _find(key, arguments_of(form, x, y, bias, options, aux), x, y, options.backend)
     if type(plan) is Plan:

@@ -68,26 +68,33 @@ def flatten(arguments: Arguments, backend: str, for_backward: bool) -> Flat:
     if isinstance(precision, (tuple, list)):
         precision = ",".join([f"{each or ''}" for each in precision])
     a, b = arguments.a, arguments.b
+    alpha, scale_a, scale_b, scale_out, scale_c = [x if isinstance(x, Tensor) else None for x in factors]
+    packing_a, packing_b = [f"{x.dtype.value},{x.axis}" if isinstance(x, Packed) else None for x in (a, b)]
     return Flat(
-        a.data if isinstance(a, Packed) else a,
-        b.data if isinstance(b, Packed) else b,
-        arguments.bias,
-        arguments.c,
-        *[x if isinstance(x, Tensor) else None for x in factors],  # type: ignore[arg-type]
-        extras.aux if extras.gradient else None,
-        arguments.offsets,
-        [numbers[0], arguments.beta, *numbers[1:]],
-        arguments.activation,
-        list(extras.activation_args) or None,
-        arguments.out_dtype if arguments.out is None else arguments.out.dtype,
-        None if precision is None else f"{precision}",
-        backend,
-        *[f"{x.dtype.value},{x.axis}" if isinstance(x, Packed) else None for x in (a, b)],  # type: ignore[arg-type]
-        for_backward,
-        None if extras.aux is None or extras.gradient else extras.aux.dtype,
-        extras.amax is not None,
-        None if extras.bias_grad is None else extras.bias_grad.dtype,
-        extras.bias_source,
+        a=a.data if isinstance(a, Packed) else a,
+        b=b.data if isinstance(b, Packed) else b,
+        bias=arguments.bias,
+        c=arguments.c,
+        alpha=alpha,
+        scale_a=scale_a,
+        scale_b=scale_b,
+        scale_out=scale_out,
+        scale_c=scale_c,
+        gradient_of=extras.aux if extras.gradient else None,
+        offsets=arguments.offsets,
+        numbers=[numbers[0], arguments.beta, *numbers[1:]],
+        activation=arguments.activation,
+        activation_args=list(extras.activation_args) or None,
+        out_dtype=arguments.out_dtype if arguments.out is None else arguments.out.dtype,
+        precision=None if precision is None else f"{precision}",
+        backend=backend,
+        packing_a=packing_a,
+        packing_b=packing_b,
+        for_backward=for_backward,
+        aux_dtype=None if extras.aux is None or extras.gradient else extras.aux.dtype,
+        amax=extras.amax is not None,
+        bias_grad_dtype=None if extras.bias_grad is None else extras.bias_grad.dtype,
+        bias_source=extras.bias_source,
     )
 
 
