@@ -243,6 +243,12 @@ def test_compile_keeps_outputs_packing_and_autocast(leaf, compiled, device):
     assert_close(ours[3:], theirs[3:])
 
 
+def test_compile_follows_a_changing_alpha(leaf, compiled):
+    a, scaled = leaf(3, 3), compiled(lambda a, alpha: gemm(a, a, alpha=alpha), dynamic=True)
+    for alpha in (0.5, 0.25, 3):
+        assert_same_with_gradients(scaled(a, alpha), alpha * a @ a, (a,))
+
+
 def test_compile_grouped_rows(leaf, compiled, device):
     offsets, a, b = torch.tensor([2, 5], dtype=torch.int32, device=device), leaf(5, 3), leaf(2, 3, 2)
     experts = partial(grouped_gemm, offsets=offsets)

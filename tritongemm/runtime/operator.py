@@ -20,7 +20,7 @@ _library = torch.library.Library("tritongemm", "DEF")
 _library.define(
     "gemm(Tensor a, Tensor b, Tensor? bias=None, Tensor? c=None, Tensor? alpha=None, Tensor? scale_a=None, "
     "Tensor? scale_b=None, Tensor? scale_out=None, Tensor? scale_c=None, Tensor? gradient_of=None, "
-    "Tensor? offsets=None, Scalar[]? numbers=None, str? activation=None, float[]? activation_args=None, "
+    "Tensor? offsets=None, float[]? numbers=None, str? activation=None, float[]? activation_args=None, "
     "ScalarType? out_dtype=None, str? precision=None, str backend='auto', str? packing_a=None, str? packing_b=None, "
     "bool for_backward=True, ScalarType? aux_dtype=None, bool amax=False, ScalarType? bias_grad_dtype=None, "
     "str bias_source='out') -> Tensor[]",
@@ -42,7 +42,7 @@ class Flat(NamedTuple):
     scale_c: Tensor | None = None
     gradient_of: Tensor | None = None  # aux, where it is read
     offsets: Tensor | None = None
-    numbers: Any = None  # each of _FACTORS, where it is no tensor
+    numbers: Any = None  # each of _FACTORS where it is no tensor, and then the imaginary parts of alpha and beta
     activation: str | None = None
     activation_args: Any = None
     out_dtype: torch.dtype | None = None
@@ -64,7 +64,8 @@ class Flat(NamedTuple):
 def flatten(arguments: Arguments, backend: str, for_backward: bool) -> Flat:
     extras, precision = arguments.extras, arguments.precision
     factors = [arguments.alpha, arguments.scale_a, arguments.scale_b, arguments.scale_out, extras.scale_c]
-    numbers = [1.0 if x is None or isinstance(x, Tensor) else x for x in factors]
+    numbers = [1.0 if x is None or isinstance(x, Tensor) else x for x in (factors[0], arguments.beta, *factors[1:])]
+    imaginary = [x.imag if isinstance(x, complex) else 0.0 for x in numbers[:2]]
     if isinstance(precision, (tuple, list)):
         precision = ",".join([f"{each or ''}" for each in precision])
     a, b = arguments.a, arguments.b
@@ -82,7 +83,7 @@ def flatten(arguments: Arguments, backend: str, for_backward: bool) -> Flat:
         scale_c=scale_c,
         gradient_of=extras.aux if extras.gradient else None,
         offsets=arguments.offsets,
-        numbers=[numbers[0], arguments.beta, *numbers[1:]],
+        numbers=[x.real if isinstance(x, complex) else x for x in numbers] + imaginary,
         activation=arguments.activation,
         activation_args=list(extras.activation_args) or None,
         out_dtype=arguments.out_dtype if arguments.out is None else arguments.out.dtype,
@@ -104,7 +105,9 @@ def _inputs(flat: Flat) -> Arguments:
         return Packed(x, dtype, int(axis)) if packing else as_operand(x)  # type: ignore[arg-type]
 
     factors: dict[str, Any] = {"alpha": 1.0, "beta": 1.0}
-    factors |= {name: x for name, x in zip(_FACTORS, flat.numbers or (), strict=False) if x != 1}
+    numbers = flat.numbers or ()
+    factors |= {name: x for name, x in zip(_FACTORS, numbers, strict=False) if x != 1}
+    factors |= {name: factors[name] + x * 1j for name, x in zip(_FACTORS, numbers[len(_FACTORS) :], strict=False) if x}
     factors |= {name: x for name in _FACTORS if (x := getattr(flat, name, None)) is not None}
     extras = Extras(tuple(flat.activation_args or ()), factors.pop("scale_c", None), flat.gradient_of)
     return Arguments(

@@ -73,14 +73,14 @@ def _through(call: Callable[..., Any], arguments: Arguments, backend: str, trans
         if for_backward and x is not None:
             raise ValueError(f"{name}= does not go with autograd, and an argument requires grad")
     # Under vmap a tensor does not show that it requires grad.
-    out, *sides = call(*operator.flatten(arguments, backend, for_backward or transformed))
+    results = list(call(*operator.flatten(arguments, backend, for_backward or transformed)))
     if extras.bias_grad is not None:
-        _write("bias_grad", extras.bias_grad, sides.pop())
+        _write("bias_grad", extras.bias_grad, results.pop())
     if extras.amax is not None:
-        extras.amax.copy_(sides.pop())
+        extras.amax.copy_(results.pop())
     if extras.aux is not None and not extras.gradient:
-        _write("aux", extras.aux, sides.pop())
-    return out if arguments.out is None else _write("out", arguments.out, out)
+        _write("aux", extras.aux, results.pop())
+    return results[0] if arguments.out is None else _write("out", arguments.out, results[0])
 
 
 def _write(name: str, target: Tensor, value: Tensor) -> Tensor:
