@@ -11,7 +11,7 @@ import torch
 from tritongemm.core import target_named
 from tritongemm.runtime import reference
 from tritongemm.tune import checking, measuring, server, timing
-from tritongemm.tune.tasks import Machine
+from tritongemm.tune.tasks import INTERPRETER, Machine
 
 ABORTS, HANGS, WRONG, RAISES, WRONG_IN_ONE_PLACE = range(101, 106)
 
@@ -33,7 +33,7 @@ class Checker(checking.Checker):
     def __init__(self, case, device):
         if case.problem.batch == 7:
             raise torch.OutOfMemoryError("CUDA out of memory")
-        super().__init__(case, checking.INTERPRETER)
+        super().__init__(case, INTERPRETER)
 
     def launcher(self, solution):
         def launch(arguments):

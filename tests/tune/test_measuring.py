@@ -1,5 +1,9 @@
 """The path that a GPU takes, with stand_in.py in the GPU's place; and the same on a real GPU."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -45,6 +49,7 @@ def test_torch_is_used_only_where_one_call_does_it_all_and_is_faster(stand_in, m
     monkeypatch.setenv("STAND_IN_TORCH_US", "11.8")
     with Session() as session:
         outcomes = dict(session.outcomes([task(3), task(2), task(3, alpha=2)]))
+    assert "Traceback" not in session.log
     assert [outcomes[index].vendor for index in range(3)] == [("matmul", 11.8, use) for use in (True, False, False)]
 
 
@@ -69,3 +74,10 @@ def test_on_a_gpu(dtype, tmp_path):
     assert (winners.vendor_us > 0).all()
     assert (winners.bytes / winners.time_us / 1e6 < 10).all(), "faster than any memory, so timed from the cache"
     assert len(Table.read(tmp_path)) == 2
+
+
+def test_the_manuals_example_runs_as_a_plain_script(tmp_path):
+    manual = (Path(__file__).parents[2] / "docs" / "tuning.md").read_text(encoding="utf-8")
+    (tmp_path / "example.py").write_text(manual.split("```python\n")[1].split("```")[0])
+    subprocess.run([sys.executable, "example.py"], cwd=tmp_path, check=True)
+    assert len(Table.read(tmp_path / "results" / "demo")) == 1

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from tritongemm.core import InputError
-from tritongemm.tune.workers import Forker, JobFailed, Lane
+from tritongemm.tune.workers import Forker, JobFailed, Worker
 
 
 @pytest.fixture
@@ -18,26 +18,26 @@ def forker(stand_in):
 
 
 def test_a_failure_is_laid_to_the_last_mark_and_the_next_job_runs(forker):
-    lane = Lane(forker, 2, [0])
+    worker = Worker(forker, 2)
     for how, words in (("abort", "died: Aborted"), ("hang", "time limit of 2 s"), ("raise", "ZeroDivisionError")):
-        pid = lane.call("stand_in:process_id")
+        pid = worker.call("stand_in:process_id")
         with pytest.raises(JobFailed, match=words) as failure:
-            lane.call("stand_in:misbehave", how)
+            worker.call("stand_in:misbehave", how)
         assert failure.value.mark == "the culprit"
         assert not psutil.pid_exists(pid)
 
 
 def test_an_idle_worker_and_its_server_are_replaced_when_killed(forker):
-    lane = Lane(forker, 60, [0])
-    pid = lane.call("stand_in:process_id")
+    worker = Worker(forker, 60)
+    pid = worker.call("stand_in:process_id")
     os.kill(psutil.Process(pid).ppid(), signal.SIGKILL)
     os.kill(pid, signal.SIGKILL)
     time.sleep(1)
-    assert lane.call("stand_in:process_id") != pid
+    assert worker.call("stand_in:process_id") != pid
 
 
 def test_a_server_that_cannot_start_says_why(forker, tmp_path, monkeypatch):
     (tmp_path / "triton.py").write_text("raise ImportError('no Triton here')")
     monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises(InputError, match="could not start: ImportError: no Triton here"):
-        Lane(forker, 60, [0]).call("stand_in:process_id")
+        Worker(forker, 60).call("stand_in:process_id")

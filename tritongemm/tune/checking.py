@@ -15,10 +15,8 @@ from tritongemm.runtime.plan import NoScratch
 from tritongemm.selection.table import size_of
 from tritongemm.tune.data import Data
 from tritongemm.tune.server import described, mark
-from tritongemm.tune.tasks import Case, Trial
+from tritongemm.tune.tasks import INTERPRETER, Case, Trial
 from tritongemm.tune.validate import ALL, Validator, Verdict, forced, worst
-
-INTERPRETER = -1  # in the place of a GPU's index
 
 
 class Checker:

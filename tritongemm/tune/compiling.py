@@ -7,7 +7,7 @@ import re
 import subprocess
 import tempfile
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -15,13 +15,13 @@ from typing import Any
 
 import torch
 import triton
+from triton.runtime import driver
 
 from tritongemm.core import Problem, Solution
 from tritongemm.runtime.binding import flat_launcher
 from tritongemm.runtime.blank import blank_arguments, call_of
 from tritongemm.runtime.call import Call
 from tritongemm.runtime.devices import target_of
-from tritongemm.runtime.launch import Launch
 from tritongemm.runtime.planning import make_recipe
 from tritongemm.runtime.tables import selector_for
 from tritongemm.selection.candidates import searched
@@ -92,22 +92,19 @@ def compile_kernel(case: Case, solution: Solution, index: int, for_launch: bool)
     with suppress(OSError):
         os.setpriority(os.PRIO_PROCESS, 0, 10)  # the process that feeds the GPU comes first
     launch = make_recipe(_call(case), solution, case.target).launches[index]
-    compiled = launch.compile(case.target)
     with ThreadPoolExecutor() as threads:
-        # Triton 3.6 builds launchers with the C compiler. Loading a kernel needs its own, and one with no arguments.
-        for each in (launch, replace(launch, arguments=())) if for_launch else ():
-            threads.submit(_build_launcher, each, compiled)
+        # Triton builds its driver, and 3.6 each launcher, with the C compiler. These are only a head start, so their
+        # results are not read: the GPU's worker builds what is missing, and reports what fails.
+        loading = [threads.submit(getattr, driver, "active")] if for_launch else []
+        compiled = launch.compile(case.target)
+        wait(loading)
+        for each in (launch, replace(launch, arguments=())) if for_launch else ():  # loading takes an empty one too
+            threads.submit(flat_launcher, each, compiled)
         instruction, registers, spills = _read_amd(compiled) if case.target.is_amd else _read_nvidia(compiled)
     grid = _WAVE_GRID.search(compiled.asm["ttgir"])
     return Facts(
         instruction, tuple(map(int, grid.groups())) if grid else (), registers, spills, compiled.metadata.shared
     )
-
-
-def _build_launcher(launch: Launch, compiled: Any) -> None:
-    """Only a head start: the GPU's worker builds what is missing, and reports what fails."""
-    with suppress(Exception):
-        flat_launcher(launch, compiled)
 
 
 def _commonest(pattern: re.Pattern[str], code: str) -> str:

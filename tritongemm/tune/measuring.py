@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from math import inf
 from statistics import median
@@ -82,7 +83,9 @@ def measure(
 def warm_up(device: int, case: Case) -> None:
     """While the first kernels compile, make the GPU's context and load the libraries and torch's kernels."""
     small = replace(case, problem=reduced(case.problem, 128, 128, 128))
-    checker = Checker(small, device)
+    with ThreadPoolExecutor() as threads:
+        threads.submit(torch.testing.assert_close, 0, 0)  # its first call imports for half a second
+        checker = Checker(small, device)
     checker.judge(lambda _: None)
     stopwatch = Stopwatch(checker, _GRAPH_US)
     stopwatch.time(_enter_torch(stopwatch), False)

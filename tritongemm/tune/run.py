@@ -110,7 +110,7 @@ def read(options: Options, target: Target, listener: Listener) -> formats.Worklo
 
 def dry_run(options: Options, listener: Listener) -> formats.Workload:
     gpus: Sequence[Target] = ()
-    if options.cluster or (not options.target and any(map(os.path.exists, _GPU_DEVICES))):
+    if not options.target and (options.cluster or any(map(os.path.exists, _GPU_DEVICES))):
         with Session(options.cluster) as session:
             gpus = session.machine().gpus
     return read(options, choose_target(options, gpus, listener), listener)

@@ -51,7 +51,7 @@ class Session:
             return self._tuner.survey().result(self._seconds_left())
         except futures.TimeoutError:
             raise InputError("--budget ran out before the workers had started") from None
-        except JobFailed as failure:
+        except (JobFailed, futures.CancelledError) as failure:
             raise InputError(f"the GPUs could not be listed: {failure}") from None
 
     def outcomes(self, tasks: Sequence[Task], favoured: Collection[Solution] = ()) -> Iterator[tuple[int, Outcome]]:
@@ -59,7 +59,8 @@ class Session:
         waiting = {self._tuner.submit(task, favoured): index for index, task in enumerate(tasks)}
         try:
             for future in futures.as_completed(waiting, self._seconds_left()):
-                index, error = waiting[future], future.exception()
+                index = waiting[future]
+                error = ConnectionError("the cluster dropped it") if future.cancelled() else future.exception()
                 if error is None or isinstance(error, InputError):
                     yield index, future.result()
                 else:

@@ -11,6 +11,7 @@ from tritongemm.formats.workload import Settings
 from tritongemm.selection.table import Row, Size
 
 SEARCHES = ("auto", "forks", "exhaustive")
+INTERPRETER = -1  # in the place of a GPU's index
 TORCH = "torch"  # the mark of a worker that is running torch's own calls
 
 # How far a solution is taken. "interpret" needs no GPU and ranks by the cost model; "validate" and "measure" need one.

@@ -16,13 +16,14 @@ from typing import Any
 from tritongemm.core import Solution, Target
 from tritongemm.selection.table import size_of
 from tritongemm.tune.reduced import for_interpreter
-from tritongemm.tune.tasks import TORCH, Case, Entrant, Machine, Outcome, Task, Trial
-from tritongemm.tune.workers import Forker, JobFailed, Lane, usable_cores
+from tritongemm.tune.tasks import INTERPRETER, TORCH, Case, Entrant, Machine, Outcome, Task, Trial
+from tritongemm.tune.workers import Forker, JobFailed, Lane, Worker, usable_cores
 
 TIME_LIMIT = 180.0
 SURVEY, ENTER, COMPILE = (f"tritongemm.tune.compiling:{name}" for name in ("survey", "enter", "compile_kernel"))
 WARM_UP, MEASURE = (f"tritongemm.tune.measuring:{name}" for name in ("warm_up", "measure"))
 CHECK = "tritongemm.tune.checking:check"
+_LEAST_GPU_SECONDS = 10.0  # a new process takes seconds to reach its GPU
 _LOOK_AHEAD = 4  # problems under way, for each core
 _VARIABLES = {
     "TRITON_INTERPRET": "0",
@@ -37,7 +38,7 @@ class _SharedJobs:
     """CPU jobs, in the order asked. Those with the same key run once."""
 
     def __init__(self, forker: Forker, time_limit: float, count: int) -> None:
-        self._lane, self.threads = Lane(forker, time_limit, [-1] * count), ThreadPoolExecutor(count)
+        self._lane, self.threads = Lane(Worker(forker, time_limit) for _ in range(count)), ThreadPoolExecutor(count)
         self._futures: dict[Hashable, Future[Any]] = {}
         self._lock = threading.Lock()
 
@@ -50,15 +51,17 @@ class _SharedJobs:
 
 class Tuner:
     def __init__(self, time_limit: float = TIME_LIMIT, jobs: int | None = None) -> None:
-        cores, self._time_limit = jobs or usable_cores(), time_limit
+        cores, self._gpu_time_limit = jobs or usable_cores(), max(time_limit, _LEAST_GPU_SECONDS)
         self._log = tempfile.TemporaryFile("a+b", buffering=0)
         self._native = Forker(self._log, _VARIABLES)
         self._interpreting = Forker(self._log, _VARIABLES | {"TRITON_INTERPRET": "1"})
-        self._planners = Lane(self._native, max(time_limit, TIME_LIMIT), [-1] * min(2, cores))
+        self._planners = Lane(Worker(self._native, max(time_limit, TIME_LIMIT)) for _ in range(min(2, cores)))
         self._compiles = _SharedJobs(self._native, time_limit, cores)
         self._interpretations = _SharedJobs(self._interpreting, time_limit, cores)
         self._threads, self._warming = ThreadPoolExecutor(_LOOK_AHEAD * cores), ThreadPoolExecutor(cores)
-        self._machine = self._threads.submit(self._planners.call, SURVEY)
+        # Listing the GPUs starts their driver, which is slow, so that worker goes on to serve the first of them.
+        self._spare = [Worker(self._native, self._gpu_time_limit)]
+        self._machine = self._threads.submit(self._spare[0].call, SURVEY)
         self._gpus: dict[Target, Lane] = {}
         self._winners: set[Solution] = set()
         self._lock = threading.Lock()
@@ -106,7 +109,12 @@ class Tuner:
             raise JobFailed(f"this machine has no {case.target.name} with {case.target.cus} CUs")
         with self._lock:
             if case.target not in self._gpus:
-                self._gpus[case.target] = lane = Lane(self._native, max(self._time_limit, 10.0), devices)
+                workers = [
+                    self._spare.pop() if self._spare else Worker(self._native, self._gpu_time_limit) for _ in devices
+                ]
+                for worker, device in zip(workers, devices, strict=True):
+                    worker.device = device
+                self._gpus[case.target] = lane = Lane(workers)
                 for _ in devices:
                     self._warming.submit(_warm_up, lane, case)
             return self._gpus[case.target]
@@ -131,7 +139,7 @@ class Tuner:
     def _interpreted(self, case: Case, entrants: list[Entrant], outcome: Outcome) -> Outcome:
         def submit(solution: Solution) -> Future[Trial]:
             small = replace(case, problem=for_interpreter(case.problem, solution))
-            return self._interpretations.submit((small, solution), CHECK, -1, small, solution)
+            return self._interpretations.submit((small, solution), CHECK, INTERPRETER, small, solution)
 
         waiting = {each: submit(each.trial.solution) for each in entrants if each.trial.solution.kernel != "hopper"}
         trials = []

@@ -121,8 +121,9 @@ def _kill(pid: int) -> None:
 class Worker:
     """A process that is forked when it is first needed, and again after any failure."""
 
-    def __init__(self, forker: Forker, time_limit: float, device: int) -> None:
-        self._forker, self._time_limit, self.device = forker, time_limit, device
+    def __init__(self, forker: Forker, time_limit: float) -> None:
+        self._forker, self._time_limit = forker, time_limit
+        self.device = 0  # the GPU that its owner sends it to
         self._pid = 0
         self._connection: Connection | None = None
 
@@ -157,12 +158,12 @@ class Worker:
 
 
 class Lane:
-    """Workers of one kind, one for each of `devices`, which any thread can borrow."""
+    """Workers of one kind, which any thread can borrow. The one used last goes first, so few are ever forked."""
 
-    def __init__(self, forker: Forker, time_limit: float, devices: Iterable[int]) -> None:
+    def __init__(self, workers: Iterable[Worker]) -> None:
         self._idle: queue.LifoQueue[Worker] = queue.LifoQueue()
-        for device in devices:
-            self._idle.put(Worker(forker, time_limit, device))
+        for worker in workers:
+            self._idle.put(worker)
 
     @contextmanager
     def worker(self) -> Iterator[Worker]:
