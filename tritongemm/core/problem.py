@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, fields
 from functools import cached_property
+from math import gcd
 from typing import Literal
 
 from tritongemm.core.dtypes import DType
+from tritongemm.core.target import LINE_BYTES
 
 Axis = Literal["m", "n"]
 
@@ -149,15 +151,15 @@ class Problem:
         return sum(m * k * kind.a.bits + copies_of_b * k * n * kind.b.bits + m * n * out_bits for m, n, k in sizes) // 8
 
     @property
-    def aligned(self) -> tuple[bool, bool, bool]:
-        """Whether the rows of a, b and the output each start on 16 bytes."""
+    def alignments(self) -> tuple[int, int, int]:
+        """The bytes, up to a cache line, that the rows of a, b and the output each start on a multiple of."""
         kind = self.type
         return (
-            _starts_aligned(self.a, self.k if kind.a_along_k else self.m, kind.a),
-            _starts_aligned(self.b, self.k if kind.b_along_k else self.n, kind.b),
-            _starts_aligned(self.out, self.n, kind.out),
+            _alignment(self.a, self.k if kind.a_along_k else self.m, kind.a),
+            _alignment(self.b, self.k if kind.b_along_k else self.n, kind.b),
+            _alignment(self.out, self.n, kind.out),
         )
 
 
-def _starts_aligned(storage: Storage, extent: int, dtype: DType) -> bool:
-    return ((storage.leading or extent) | storage.offset | storage.batch_stride) * dtype.bits % 128 == 0
+def _alignment(storage: Storage, extent: int, dtype: DType) -> int:
+    return max(1, gcd(8 * LINE_BYTES, ((storage.leading or extent) | storage.offset | storage.batch_stride) * dtype.bits) // 8)

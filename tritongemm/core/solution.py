@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 KERNELS = ("portable", "hopper")
-PREPARATIONS = ("none", "fp16", "planes")
+PREPARATIONS = ("none", "align", "fp16", "planes")
 
 
 @dataclass(frozen=True, order=True)
@@ -24,7 +24,8 @@ class Solution:
     stream_k: bool = False  # split only the tiles of the last, partial wave; the Hopper kernel always does so
     group_m: int = 8  # tile rows in a band of the tile order
     swap: bool = False  # compute the transposed product, so that b takes the instruction's M
-    prepare: str = "none"  # "fp16": TF32 as scaled fp16. "planes": fp32 as three bf16 planes
+    # "align": copy operands whose rows straddle cache lines. "fp16": TF32 as scaled fp16. "planes": fp32 as 3 of bf16
+    prepare: str = "none"
     pingpong: bool = False  # the two consumers take alternate tiles, so that one stores while the other multiplies
     mfma: int = 0  # AMD: the matrix instruction's side, 16 or 32; 0 leaves it to the compiler
     waves_m: int = 0  # AMD: the wave grid is waves_m by num_warps / waves_m; 0 leaves it to the compiler

@@ -8,6 +8,7 @@ from tritongemm.core.dtypes import DType
 from tritongemm.core.errors import InputError
 
 KIB, MIB = 1 << 10, 1 << 20
+LINE_BYTES = 128  # of the caches
 
 
 @dataclass(frozen=True)

@@ -99,7 +99,10 @@ def loader(a: Source, b: Source, ring: Ring, schedule: Schedule, guard: Guard, c
                     buffer = ring.a.index((stage * slabs + slab) * config.planes + plane)
                     _fetch(a, 0, work.batch * a.batch_step + plane, work.row + 64 * slab, k, full, buffer)
                 for part in gl.static_range(len(config.parts)):
-                    column, into = work.column + config.parts[part][0], ring.b[part].index(stage * config.planes + plane)
+                    column, into = (
+                        work.column + config.parts[part][0],
+                        ring.b[part].index(stage * config.planes + plane),
+                    )
                     _fetch(b, part, work.batch * b.batch_step + plane, column, k, full, into)
             stage, phase = advance(stage, phase, 1, config)
     # Memory would now stand idle while the last stages drain: the next kernel's prefetches fill that gap.

@@ -7,7 +7,7 @@ from triton.experimental.gluon.language.nvidia.hopper import tma
 
 from tritongemm.kernels.epilogue import finish
 from tritongemm.kernels.gluon_names import tma_store
-from tritongemm.kernels.hopper_sums import indices
+from tritongemm.kernels.hopper_sums import as_matrix, indices
 from tritongemm.kernels.memory import store
 from tritongemm.kernels.parameters import Config, Epilogue, Partials, Schedule, given
 from tritongemm.kernels.schedule import Work
@@ -18,8 +18,10 @@ from tritongemm.kernels.split import meet
 def make_staging(epilogue: Epilogue, config: Config) -> gl.shared_memory_descriptor:
     """Two strips, so that one fills while the other leaves."""
     dtype: gl.constexpr = epilogue.out.pointer.dtype.element_ty
-    layout: gl.constexpr = gl.NVMMASharedLayout.get_default_for([1, 64, config.store_width], dtype)
-    return gl.allocate_shared_memory(dtype, [2, 1, 64, config.store_width], layout)
+    rows: gl.constexpr = config.store_width if config.store_columns else 64
+    columns: gl.constexpr = 64 if config.store_columns else config.store_width
+    layout: gl.constexpr = gl.NVMMASharedLayout.get_default_for([1, rows, columns], dtype)
+    return gl.allocate_shared_memory(dtype, [2, 1, rows, columns], layout)
 
 
 @gluon.jit
@@ -46,13 +48,13 @@ def _write(
     epilogue: Epilogue, work: Work, config: Config,
 ) -> None:  # fmt: skip
     buffer = staging.index(index % 2)
-    matrix = buffer.reshape([64, config.store_width])
+    matrix = as_matrix(buffer, config.store_columns)
     if given(out):
         if index != 1:
             tma.store_wait(0 if index == 0 else 1)
         matrix.store(values)
         hopper.fence_async_shared()
-        tma_store(out, [work.batch, row, column], buffer)
+        tma_store(out, [work.batch, column, row] if config.store_columns else [work.batch, row, column], buffer)
     else:
         if config.store_vector > 0:
             matrix.store(values)

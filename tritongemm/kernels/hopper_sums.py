@@ -8,7 +8,7 @@ from triton.experimental.gluon.language.nvidia.hopper import mbarrier
 
 from tritongemm.kernels.hopper_ring import Ring, Source, advance
 from tritongemm.kernels.memory import load, load_operand
-from tritongemm.kernels.numbers import convert, decode
+from tritongemm.kernels.numbers import all_finite, convert, decode
 from tritongemm.kernels.parameters import Config, given
 from tritongemm.kernels.schedule import Work
 
@@ -34,19 +34,19 @@ def _zeros(ring: Ring, config: Config) -> gl.tuple:
 
 
 @gluon.jit
-def _matrix(buffer: Shared, transposed: gl.constexpr) -> Shared:
+def as_matrix(buffer: Shared, transposed: gl.constexpr) -> Shared:
     matrix = buffer.reshape([buffer.shape[1], buffer.shape[2]])
     return matrix.permute((1, 0)) if transposed else matrix
 
 
 @gluon.jit
 def _left(a: Source, ring: Ring, stage: gl.tensor, slab: gl.constexpr, plane: gl.constexpr, config: Config) -> Shared:
-    return _matrix(ring.a.index((stage * (config.block_m // 64) + slab) * config.planes + plane), not a.along_k)
+    return as_matrix(ring.a.index((stage * (config.block_m // 64) + slab) * config.planes + plane), not a.along_k)
 
 
 @gluon.jit
 def _right(b: Source, ring: Ring, stage: gl.tensor, part: gl.constexpr, plane: gl.constexpr, config: Config) -> Shared:
-    return _matrix(ring.b[part].index(stage * config.planes + plane), b.along_k)
+    return as_matrix(ring.b[part].index(stage * config.planes + plane), b.along_k)
 
 
 @gluon.jit
@@ -73,7 +73,10 @@ def chained_sums(
         mbarrier.wait(ring.full.index(stage), phase)
         issued = ()
         for piece in gl.static_range(len(running)):
-            left, right = _left(a, ring, stage, top + piece // parts, 0, config), _right(b, ring, stage, piece % parts, 0, config)
+            left, right = (
+                _left(a, ring, stage, top + piece // parts, 0, config),
+                _right(b, ring, stage, piece % parts, 0, config),
+            )
             issued += (hopper.warpgroup_mma(left, right, running[piece], is_async=True),)
         running = [hopper.warpgroup_mma_init(piece) for piece in _wait(len(issued), issued)]
         mbarrier.arrive(ring.free.index((stage + config.stages - 1) % config.stages), pred=step > 0)
@@ -94,7 +97,9 @@ def _step_scales(
     for piece in gl.static_range(len(sums)):
         scales += (
             _step_scale(a, work, work.row + 64 * (top + piece // parts), work.m, k, sums[piece], 0, config.block_m),
-            _step_scale(b, work, work.column + config.parts[piece % parts][0], work.n, k, sums[piece], 1, config.block_n),
+            _step_scale(
+                b, work, work.column + config.parts[piece % parts][0], work.n, k, sums[piece], 1, config.block_n
+            ),
         )
     return scales
 
@@ -200,16 +205,15 @@ def decoded_sums(
 def mended_sums(a: Source, b: Source, work: Work, sums: gl.tuple, top: gl.constexpr, config: Config) -> gl.tuple:
     """TMA rounds fp32's largest values to a TF32 Inf. So sums that are not all finite are redone, slowly, without it."""
     parts: gl.constexpr = len(config.parts)
-    probe = 0.0
-    for piece in gl.static_range(len(sums)):
-        probe += gl.sum(gl.sum(sums[piece] * 0.0, 1), 0)
-    if probe != 0:
+    if not all_finite(sums):
         sums = [gl.full_like(x, 0) for x in sums]
         first = work.first_step * config.block_k
         for k in range(first, gl.minimum(first + work.steps * config.block_k, work.k)):
             totals = ()
             for piece in gl.static_range(len(sums)):
-                totals += (_add_product(a, b, work, sums[piece], top + piece // parts, config.parts[piece % parts][0], k),)
+                totals += (
+                    _add_product(a, b, work, sums[piece], top + piece // parts, config.parts[piece % parts][0], k),
+                )
             sums = totals
     return sums
 

@@ -10,6 +10,14 @@ def power_of_two(exponent: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def all_finite(pieces: tl.tuple) -> tl.tensor:
+    zero = 0.0
+    for piece in tl.static_range(len(pieces)):
+        zero += tl.sum(tl.sum(pieces[piece] * 0.0, 1), 0)
+    return zero == 0
+
+
+@triton.jit
 def round_to(x: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
     """The nearest value of `dtype`, ties to even, as fp32. Finite values stay finite, except in the 16-bit types."""
     bits = x.to(tl.int32, bitcast=True)
@@ -40,6 +48,21 @@ def round_to_tf32_on_hopper(x: tl.tensor) -> tl.tensor:
     # Calling it impure keeps it beside the load. The compiler would move it to the dot, where each warp repeats it.
     rounded = tl.inline_asm_elementwise("cvt.rn.tf32.f32 $0, $1;", "=r,r", [x], tl.float32, False, 1)
     return tl.where(tl.abs(rounded) == float("inf"), x, rounded)
+
+
+@triton.jit
+def as_planes(x: tl.tensor, dtype: tl.constexpr) -> tl.tuple:
+    """Three bf16 planes of fp32 values, largest first, and whether their sum is the value.
+
+    `dtype` holds them. The interpreter, which has no bf16, asks for fp32.
+    """
+    planes, rest = (), x
+    for _ in tl.static_range(3):
+        bits = rest.to(tl.int32, bitcast=True) + 0x8000 & -0x10000  # the conversion instruction is four times slower
+        planes += (((bits >> 16).to(tl.int16) if dtype.is_bf16() else bits).to(dtype, bitcast=True),)
+        rest -= bits.to(tl.float32, bitcast=True)
+    # Past 2^63, a first plane that was rounded up could overflow a product that should be finite.
+    return planes, (rest == 0) & (tl.abs(x) < 2.0**63)
 
 
 @triton.jit

@@ -27,7 +27,9 @@ def release_next(dependent: tl.constexpr) -> None:
 
 
 @triton.jit
-def prefetch_lines(view: View, work: Work, first: tl.tensor, end: tl.tensor, lines: tl.constexpr, config: Config) -> None:
+def prefetch_lines(
+    view: View, work: Work, first: tl.tensor, end: tl.tensor, lines: tl.constexpr, config: Config
+) -> None:
     """The first K steps of an operand's rows, from `first` on."""
     rows = first + tl.arange(0, lines.rows)[:, None] * lines.row_step
     ks = work.first_step * config.block_k + tl.arange(0, lines.ks)[None, :] * lines.k_step
@@ -38,5 +40,7 @@ def prefetch_lines(view: View, work: Work, first: tl.tensor, end: tl.tensor, lin
 @triton.jit
 def prefetch_runs(pointers: tl.tensor, sizes: tl.tensor) -> None:
     """Runs of bytes whose starts and sizes are multiples of 16."""
-    code: tl.constexpr = "{.reg .pred p; setp.gt.s32 p, $2, 0; @p cp.async.bulk.prefetch.L2.global [$1], $2;} mov.b32 $0, 0;"
+    code: tl.constexpr = (
+        "{.reg .pred p; setp.gt.s32 p, $2, 0; @p cp.async.bulk.prefetch.L2.global [$1], $2;} mov.b32 $0, 0;"
+    )
     tl.inline_asm_elementwise(code, "=r,l,r", [pointers, sizes], tl.int32, False, 1)

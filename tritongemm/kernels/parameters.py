@@ -124,6 +124,7 @@ class Config(NamedTuple):
     piece_m: int = 0
     piece_n: int = 0
     math: Any = None  # the type that operands are converted to; None leaves them as they are stored
+    plane_type: Any = None  # what holds the planes, if fp32 is multiplied as bf16 planes
     imprecise: int | None = None  # tl.dot's max_num_imprecise_acc
     scaled_dot: Any = None  # tl.dot_scaled's two format names
     # The Hopper kernel
@@ -135,6 +136,7 @@ class Config(NamedTuple):
     planes: int = 1
     prefetch_bytes: int = 0
     store_width: int = 0
+    store_columns: bool = False  # TMA writes a column-major output, which a swap makes of a row-major one
     store_vector: int = 0  # elements in one thread's store; 0 stores straight from the accumulators
 
 

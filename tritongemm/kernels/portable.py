@@ -5,7 +5,7 @@ import triton.language as tl
 
 from tritongemm.kernels.epilogue import finish
 from tritongemm.kernels.memory import address, load, load_bits, load_operand, store
-from tritongemm.kernels.numbers import convert
+from tritongemm.kernels.numbers import all_finite, as_planes, convert
 from tritongemm.kernels.overlap import await_inputs, prefetch_lines, release_next
 from tritongemm.kernels.parameters import Config, Epilogue, Guard, Operand, Partials, Schedule, given
 from tritongemm.kernels.schedule import Work, chiplet_order, is_marked, locate
@@ -84,28 +84,60 @@ def _multiply(a: tl.tuple, b: tl.tuple, sums: tl.tensor, config: Config) -> tl.t
 
 
 @triton.jit
+def _multiply_planes(a: tl.tensor, b: tl.tensor, sums: tl.tensor, config: Config) -> tl.tensor:
+    """fp32 as six products of bf16 planes, smallest first. A value that the planes do not hold makes the sums NaN."""
+    a_planes, a_fits = as_planes(a, config.plane_type)
+    b_planes, b_fits = as_planes(b, config.plane_type)
+    a_planes = (a_planes[0], a_planes[1], tl.where(a_fits, a_planes[2], float("nan")))
+    b_planes = (b_planes[0], b_planes[1], tl.where(b_fits, b_planes[2], float("nan")))
+    total = tl.full(sums.shape, 0, config.sums)
+    for order in tl.static_range(2, -1, -1):
+        for plane in tl.static_range(order + 1):
+            total = tl.dot(a_planes[plane], b_planes[order - plane].T, total, "ieee")
+    return tl.fma(total, 1.0, sums)
+
+
+@triton.jit
+def _sum_tile(
+    a: Operand, b: Operand, work: Work, rows: tl.tuple, columns: tl.tuple, in_planes: tl.constexpr, config: Config
+) -> tl.tuple:
+    """The K loop. Returns the sums of each piece, row by row."""
+    across: tl.constexpr = len(columns)
+    sums = ()
+    for _ in tl.static_range(len(rows) * across):
+        sums += (tl.full((config.piece_m, config.piece_n), 0, config.sums),)
+    for step in range(work.steps):
+        start = (work.first_step + step) * config.block_k
+        a_pieces = [_load_step(a, work, a_rows[:, None], work.m, start, False, config) for a_rows in rows]
+        b_pieces = [_load_step(b, work, b_rows[:, None], work.n, start, True, config) for b_rows in columns]
+        totals = ()
+        for piece in tl.static_range(len(sums)):
+            left, right = a_pieces[piece // across], b_pieces[piece % across]
+            if in_planes:
+                totals += (_multiply_planes(left[0], right[0], sums[piece], config),)
+            else:
+                totals += (_multiply(left, right, sums[piece], config),)
+        sums = totals
+    return sums
+
+
+@triton.jit
 def _compute(
     a: Operand, b: Operand, epilogue: Epilogue, schedule: Schedule, partials: Partials, work: Work, config: Config
 ) -> None:
     down: tl.constexpr = config.block_m // config.piece_m
     across: tl.constexpr = config.block_n // config.piece_n
     piece_rows, piece_columns = tl.arange(0, config.piece_m), tl.arange(0, config.piece_n)
-    rows, columns, sums = (), (), ()
+    rows, columns = (), ()
     for i in tl.static_range(down):
         rows += (work.row + i * config.piece_m + piece_rows,)
     for j in tl.static_range(across):
         columns += (work.column + j * config.piece_n + piece_columns,)
-    for _ in tl.static_range(down * across):
-        sums += (tl.full((config.piece_m, config.piece_n), 0, config.sums),)
 
-    for step in range(work.steps):
-        start = (work.first_step + step) * config.block_k
-        a_pieces = [_load_step(a, work, a_rows[:, None], work.m, start, False, config) for a_rows in rows]
-        b_pieces = [_load_step(b, work, b_rows[:, None], work.n, start, True, config) for b_rows in columns]
-        totals = ()
-        for piece in tl.static_range(down * across):
-            totals += (_multiply(a_pieces[piece // across], b_pieces[piece % across], sums[piece], config),)
-        sums = totals
+    sums = _sum_tile(a, b, work, rows, columns, given(config.plane_type), config)
+    if given(config.plane_type):
+        if not all_finite(sums):
+            sums = _sum_tile(a, b, work, rows, columns, False, config)
     release_next(config.dependent)
 
     is_last = work.live

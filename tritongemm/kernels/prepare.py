@@ -12,7 +12,7 @@ import triton.language as tl
 
 from tritongemm.kernels.memory import address, load_operand, store
 from tritongemm.kernels.overlap import await_inputs, release_next
-from tritongemm.kernels.numbers import power_of_two
+from tritongemm.kernels.numbers import as_planes, power_of_two
 from tritongemm.kernels.parameters import Preparation, given
 
 MAX_CHUNKS = tl.constexpr(32)
@@ -57,13 +57,9 @@ def _convert(
                 store(job.copy, half, batch, rows, ks, job.padded_rows, job.padded_k)
                 fits = half.to(tl.float32) * power_of_two(exponent) == x
             else:
-                rest = x
+                planes, fits = as_planes(x, tl.bfloat16)
                 for plane in tl.static_range(3):
-                    part = rest.to(tl.bfloat16)
-                    store(job.copy, part, 3 * batch + plane, rows, ks, job.padded_rows, job.padded_k)
-                    rest -= part.to(tl.float32)
-                # Past 2^63, a first plane that was rounded up could overflow a product that should be finite.
-                fits = (rest == 0) & (tl.abs(x) < 2.0**63)
+                    store(job.copy, planes[plane], 3 * batch + plane, rows, ks, job.padded_rows, job.padded_k)
             size = x.to(tl.uint32, bitcast=True) & _MAGNITUDE
             tops = tl.maximum(tops & _MAGNITUDE, size) | tl.where(fits, tops & 0x80000000, 0x80000000)
     return tl.max(tops & _MAGNITUDE, 1, keep_dims=True).to(tl.int32) | (tl.max(tops >> 31, 1, keep_dims=True) << 31).to(

@@ -30,15 +30,13 @@ def plan_hopper(recipe: Recipe) -> None:
     guard = preparer.launch()
     division = divide(problem, solution, target)
     epilogue = recipe.views.epilogue(recipe.call, recipe.math)
-    # TMA writes whole 16 bytes, and cannot stop at the end of a group's rows.
-    by_tma = fits_tma(out) and config.store_vector * out.item_bytes == 16 and not recipe.call.grouping
     resident = resident_programs(problem.type, solution, target)
     recipe.add(
         hopper_gemm,
         min(division.units, target.cus * resident),
         a,
         b,
-        _descriptor(recipe.views.pointer(out), out, SLAB, config.store_width) if by_tma else None,
+        _descriptor(recipe.views.pointer(out), out, SLAB, config.store_width) if _stores_by_tma(recipe, out) else None,
         epilogue._replace(units=tuple(preparer.units)) if solution.prepare == "fp16" else epilogue,
         recipe.schedule(division, reads_operands=False),
         None if recipe.call.grouping else recipe.partials(division, config.consumers),
@@ -49,6 +47,12 @@ def plan_hopper(recipe: Recipe) -> None:
     )
     if guard:
         plan_marked(recipe, guard)
+
+
+def _stores_by_tma(recipe: Recipe, out: Matrix) -> bool:
+    """TMA writes whole 16 bytes, and cannot stop at the end of a group's rows. A thin tile is quicker without it."""
+    thin = recipe.solution.swap and recipe.solution.block_m <= 32
+    return fits_tma(out) and vector(out) * out.item_bytes == 16 and not (recipe.call.grouping or thin)
 
 
 def _descriptor(pointer: Pointer, matrix: Matrix, rows: int, columns: int, rounds: bool = False) -> Descriptor:
@@ -99,5 +103,6 @@ def _config(recipe: Recipe, out: Matrix) -> Config:
         parts=tuple(zip(accumulate(widths, initial=0), widths, strict=False)),
         planes=3 if solution.prepare == "planes" else 1,
         store_width=store_width(solution.tile[1], out.dtype.bits),
+        store_columns=out.contiguous_axis == 1 and _stores_by_tma(recipe, out),
         store_vector=vector(out) if out.contiguous_axis == 2 else 0,
     )

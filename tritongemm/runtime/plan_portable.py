@@ -8,6 +8,7 @@ import triton.language as tl
 
 from tritongemm.core import TARGETS, DType, Solution
 from tritongemm.core.arithmetic import is_microscaled
+from tritongemm.core.target import LINE_BYTES
 from tritongemm.core.tiling import portable_piece
 from tritongemm.kernels.parameters import Config, Guard, Lines, Operand
 from tritongemm.kernels.portable import marked_gemm, portable_gemm
@@ -16,7 +17,7 @@ from tritongemm.runtime.views import ELEMENTS
 from tritongemm.selection.waves import divide
 
 PROMOTION_DEPTH = 128  # NVIDIA's fp8 instructions keep too few bits of a sum to add more of K than this
-_PREFETCH_SIDE, _PREFETCH_K, _LINE_BYTES = 32, 256, 128  # prefetches pay only where latency is most of the time
+_PREFETCH_SIDE, _PREFETCH_K = 32, 256  # prefetches pay only where latency is most of the time
 _SCALED_FORMATS = {DType.E4M3: "e4m3", DType.E5M2: "e5m2", DType.E2M1: "e2m1"}
 
 
@@ -65,7 +66,7 @@ def _scaled_formats(recipe: Recipe) -> tuple[str, str] | None:
 
 def _lines(recipe: Recipe, name: str, side: int) -> Lines:
     matrix = recipe.stored(name)
-    step = _LINE_BYTES // matrix.item_bytes
+    step = LINE_BYTES // matrix.item_bytes
     if matrix.contiguous_axis == 1:
         return Lines(max(1, side // step), step, _PREFETCH_K, 1)
     return Lines(side, 1, _PREFETCH_K // step, step)
@@ -100,6 +101,7 @@ def _config(recipe: Recipe, solution: Solution, a: Operand, b: Operand) -> Confi
         piece_m=piece_m,
         piece_n=piece_n,
         math=converted,
+        plane_type=(tl.float32 if interpreted else tl.bfloat16) if solution.prepare == "planes" else None,
         imprecise=PROMOTION_DEPTH if narrow_sums and solution.block_k > PROMOTION_DEPTH else None,
         scaled_dot=_scaled_formats(recipe),
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tritongemm.core import DType
+from tritongemm.core.target import LINE_BYTES
 from tritongemm.kernels.parameters import Guard, Operand, Preparation, View
 from tritongemm.kernels.prepare import MAX_CHUNKS, prepare, settle
 from tritongemm.runtime.launch import Integer, Pointer
@@ -12,7 +13,6 @@ from tritongemm.runtime.views import size
 from tritongemm.selection.waves import cdiv
 
 CONVERTING_PROGRAMS, SETTLING_PROGRAMS = 3, 1  # for each CU and operand; settling usually finds nothing to do
-_ROW_BYTES = 128  # rows that start on a cache line load fastest
 
 
 def fits_tma(matrix: Matrix) -> bool:
@@ -26,7 +26,8 @@ class Preparer:
     """Collects the operands' copies, then launches them together."""
 
     def __init__(self, recipe: Recipe) -> None:
-        self.recipe, self.mode = recipe, recipe.solution.prepare
+        self.recipe, self.aligns = recipe, recipe.solution.prepare == "align"
+        self.mode = "none" if self.aligns else recipe.solution.prepare
         self.jobs: list[Preparation] = []
         self.units: list[View] = []
 
@@ -35,13 +36,14 @@ class Preparer:
         along_k = source.contiguous_axis != 1 or dtype.bits != 16  # wgmma transposes only 16-bit types
         same = dtype is source.dtype and operand.rounding in (None, DType.TF32) and not operand.scale
         if same and fits_tma(source) and source.contiguous_axis == (2 if along_k else 1):
-            return source
+            if not self.aligns or source.strides[1 if along_k else 2] * source.item_bytes % LINE_BYTES == 0:
+                return source
 
         batch, rows, k = source.shape
         if not (source.strides[0] or self.mode != "none" or (operand.scale and operand.scale.strides[0])):
             batch = 1
         inner, outer = (k, rows) if along_k else (rows, k)
-        padded = cdiv(inner * dtype.bits // 8, _ROW_BYTES) * _ROW_BYTES * 8 // dtype.bits
+        padded = cdiv(inner * dtype.bits // 8, LINE_BYTES) * LINE_BYTES * 8 // dtype.bits
         copy = self.recipe.scratch(dtype, (batch * (3 if self.mode == "planes" else 1), outer, padded))
         copy = copy if along_k else copy.T
         self._add_job(source, operand._replace(step_scale=None), batch, copy)

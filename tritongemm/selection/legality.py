@@ -92,8 +92,10 @@ def _wrong_depth(kind: ProblemType, solution: Solution, target: Target) -> str |
 
 def _portable(kind: ProblemType, solution: Solution, target: Target) -> str | None:
     math = math_type(kind, target)
-    if solution.prepare != "none" or solution.pingpong:
-        return "only the Hopper kernel prepares operands or plays ping-pong"
+    if solution.prepare not in ("none", "planes") or solution.pingpong:
+        return "only the Hopper kernel copies operands or plays ping-pong"
+    if solution.prepare == "planes" and (math is not DType.FP32 or _has_block_scales(kind) or solution.block_k < 16):
+        return "planes serve fp32 with no block scales, and need a block_k of 16"
     if solution.swap and (kind.a.is_complex or kind.grouping):
         return "complex and grouped problems cannot swap their operands"
     if solution.mfma == 32 and math is DType.FP64:
@@ -119,6 +121,10 @@ def _portable(kind: ProblemType, solution: Solution, target: Target) -> str | No
     return None
 
 
+def _has_block_scales(kind: ProblemType) -> bool:
+    return any(scale and scale.k for scale in (kind.scale_a, kind.scale_b))
+
+
 def _has_step_scales(kind: ProblemType, target: Target) -> bool:
     return any(scales_partial_sums(scale, kind, target) for scale in (kind.scale_a, kind.scale_b))
 
@@ -142,11 +148,11 @@ def _hopper(kind: ProblemType, solution: Solution, target: Target) -> str | None
         return f"the Hopper kernel does not run on {target.name}"
     if kind.a.is_complex or math is DType.FP64 or kind.out.bits > 32 or kind.grouping == "list":
         return "the Hopper kernel has no complex, fp64 or list form"
-    if solution.prepare not in {DType.FP32: ("planes",), DType.TF32: ("none", "fp16")}.get(math, ("none",)):
+    if solution.prepare not in {DType.FP32: ("planes",), DType.TF32: ("none", "align", "fp16")}.get(math, ("none", "align")):
         return f"the preparation {solution.prepare!r} does not serve {math}"
     if kind.grouping and (solution.swap or solution.prepare != "none"):
         return "a grouped problem can neither swap nor prepare its operands"
-    if solution.prepare != "none" and any(scale and scale.k for scale in (kind.scale_a, kind.scale_b)):
+    if solution.prepare in ("fp16", "planes") and _has_block_scales(kind):
         return "prepared operands take no block scales"
     if solution.num_warps not in (4, 8) or (solution.pingpong and solution.num_warps != 8):
         return "the Hopper kernel has one or two warp groups, and ping-pong needs two"
