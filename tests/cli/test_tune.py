@@ -8,7 +8,6 @@ import sys
 import time
 from pathlib import Path
 
-import psutil
 import pytest
 import torch
 
@@ -132,6 +131,7 @@ def test_another_architectures_folder_is_left_alone(cli, config):
 @no_amd
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_run_leaves_no_process_and_resumes(cli, config, how):
+    psutil = pytest.importorskip("psutil")
     name = config(sizes="[{Range: [[16, 16, 256], [16], [1], [256]]}]")
     process = start(name, *FORKS, "--jobs", "1")
     while journalled() < 2 and process.poll() is None:

@@ -16,10 +16,6 @@ from tritongemm.tune.tasks import INTERPRETER, Machine
 ABORTS, HANGS, WRONG, RAISES, WRONG_IN_ONE_PLACE = range(101, 106)
 
 
-def process_id():
-    return os.getpid()
-
-
 def misbehave(how):
     server.mark("the culprit")
     {"abort": os.abort, "hang": lambda: time.sleep(600), "raise": lambda: 1 / 0}[how]()

@@ -29,9 +29,7 @@ Jobs = Annotated[int | None, Option("--jobs", "-j", help="Compiles at a time.  [
 
 
 def tune(
-    paths: Annotated[
-        list[str] | None, Argument(metavar="PATH...", help="Configs, logs, shape lists, or folders.")
-    ] = None,
+    paths: Annotated[list[str] | None, Argument(metavar="PATH", help="Configs, logs, shape lists, or folders.")] = None,
     shape: Annotated[
         list[str] | None, Option(metavar="MxNxK[xBATCH]", help="A size in torch's axes; repeatable.")
     ] = None,
