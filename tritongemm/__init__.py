@@ -53,6 +53,8 @@ __all__ = ["__version__", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "tune":
+        return importlib.import_module("tritongemm.tune")
     if name not in _HOMES:
         raise AttributeError(f"module 'tritongemm' has no attribute {name!r}")
     value = globals()[name] = getattr(importlib.import_module(f"tritongemm.{_HOMES[name]}"), name)

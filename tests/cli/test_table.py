@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from tritongemm.core import DType, Epilogue, ProblemType, Scale, Solution
+from tritongemm.core.keys import type_from_key
 from tritongemm.selection.table import Row, Stamp, Table
-from tritongemm.tune.verify import type_from_key
 
 KEY = "float16 float16 NN -> float16"
 SMALL, LARGE = (Solution("portable", side, side, 32, 4, 2) for side in (32, 64))

@@ -13,9 +13,9 @@ from torch.testing import assert_close
 
 from tritongemm import linear, restore_linears, swap_linears, warm_up
 from tritongemm.core import DType, Epilogue, ProblemType, Scale
+from tritongemm.core.keys import type_from_key
 from tritongemm.models.layers import Swapped
-from tritongemm.models.warming import type_of_key
-from tritongemm.runtime import binding, dispatch, layer
+from tritongemm.runtime import binding, execution, layer
 from tritongemm.runtime.tables import plans
 
 CLOSE = {"rtol": 1e-5, "atol": 3e-5}
@@ -56,7 +56,7 @@ def test_outputs_and_gradients_agree(model, device, shape, backend):
 
 def test_cached_plans_serve_new_tensors(model, device, monkeypatch):
     """The CPU keeps no plans of its own accord, so here it is made to."""
-    monkeypatch.setattr(dispatch, "remember", lambda key, plan, _: plans.setdefault(key, plan))
+    monkeypatch.setattr(execution, "remember", lambda key, plan, _: plans.setdefault(key, plan))
     swapped = swap_linears(copy.deepcopy(model), backend="triton")
     inputs = [torch.randn(3, 2, 8, device=device).transpose(0, 1), torch.randn(2, 3, 8, device=device)]
     for x in inputs:
@@ -117,7 +117,7 @@ def test_a_tables_key_gives_its_type_back():
         ProblemType(DType.E4M3, DType.E2M1, DType.BF16, scale_a=Scale(), scale_b=Scale(1, 32, DType.E8M0)),
         ProblemType(DType.COMPLEX64, DType.COMPLEX64, DType.COMPLEX64, conjugate_b=True, grouping="list"),
     ):
-        assert type_of_key(kind.key) == kind
+        assert type_from_key(kind.key) == kind
 
 
 def test_warm_up_names_bad_calls(model):

@@ -37,7 +37,7 @@ def tune(
     layout: Annotated[str | None, Option(help="Likewise: NN is a @ b, and TN is F.linear.  [default: NN]")] = None,
     out: Annotated[str | None, Option("--out", "-o", metavar="DIR", help="[default: results/TARGET]")] = None,
     target: Annotated[str | None, Option(metavar="ARCH", help="Such as gfx942 or sm_90.  [default: the GPU]")] = None,
-    search: Annotated[str, Option(metavar="auto|forks|exhaustive", help="Which solutions to try.")] = "auto",
+    search: Annotated[str, Option(metavar="auto|forks|exhaustive|served", help="Which solutions to try.")] = "auto",
     global_parameters: Annotated[
         list[str] | None, Option(metavar="KEY=VALUE...", help="Replace the files' GlobalParameters.")
     ] = None,

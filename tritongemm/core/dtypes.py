@@ -76,6 +76,15 @@ class DType(str, Enum):
         return {DType.COMPLEX64: DType.FP32, DType.COMPLEX128: DType.FP64}.get(self, self)
 
 
+def default_out_type(a: DType, b: DType) -> DType:
+    """The inputs' type; bf16 for fp8 and narrower, int32 for int8, and the wider of a mixed pair."""
+    if a is b is DType.INT8:
+        return DType.INT32
+    if {a, b} == {DType.FP16, DType.BF16}:
+        return DType.FP32
+    return max(a, b, key=lambda dtype: dtype.bits) if max(a.bits, b.bits) > 8 else DType.BF16
+
+
 _SHORT_NAMES = {
     "fp64": DType.FP64,
     "fp32": DType.FP32,

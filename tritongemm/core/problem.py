@@ -162,4 +162,6 @@ class Problem:
 
 
 def _alignment(storage: Storage, extent: int, dtype: DType) -> int:
-    return max(1, gcd(8 * LINE_BYTES, ((storage.leading or extent) | storage.offset | storage.batch_stride) * dtype.bits) // 8)
+    return max(
+        1, gcd(8 * LINE_BYTES, ((storage.leading or extent) | storage.offset | storage.batch_stride) * dtype.bits) // 8
+    )

@@ -7,6 +7,7 @@ from dataclasses import fields
 from typing import Any
 
 from tritongemm.core import ACTIVATIONS, DType, Epilogue, Problem, ProblemType, Scale, Storage
+from tritongemm.core.dtypes import default_out_type
 from tritongemm.formats import limits
 from tritongemm.formats.values import choice, flag, integer, shown, unknown
 
@@ -22,7 +23,7 @@ def problem_to_dict(problem: Problem) -> dict[str, Any]:
     data: dict[str, Any] = {"m": problem.m, "n": problem.n, "k": problem.k}
     if problem.batch != 1:
         data["batch"] = problem.batch
-    if kind.a is kind.b is kind.out is _default_out(kind.a, kind.b):
+    if kind.a is kind.b is kind.out is default_out_type(kind.a, kind.b):
         data["dtype"] = kind.a.value
     else:
         data |= {"a_dtype": kind.a.value, "b_dtype": kind.b.value, "out_dtype": kind.out.value}
@@ -46,22 +47,13 @@ def problem_from_dict(data: Mapping[str, Any]) -> Problem:
             given[f"{operand}_dtype"], options[f"round_{operand}"] = DType.FP32, DType.TF32
     a, b, layout = given["a_dtype"], given["b_dtype"], given.get("layout", "NN")
     kind = ProblemType(
-        a, b, given.get("out_dtype") or _default_out(a, b), layout[1] == "N", layout[0] == "T", **options
+        a, b, given.get("out_dtype") or default_out_type(a, b), layout[1] == "N", layout[0] == "T", **options
     )
     members, batch = given.get("members", ()), given.get("batch", 1)
     if len(members) != (batch if kind.grouping == "list" else 0):
         raise ValueError("members go with 'grouping: list', and batch must be their count")
     storages = {name: given[key] for key, name in _STORAGES.items() if key in given}
     return Problem(kind, given["m"], given["n"], given["k"], batch, members=members, **storages)
-
-
-def _default_out(a: DType, b: DType) -> DType:
-    """The type that `gemm` returns when it is not told one."""
-    if a is b is DType.INT8:
-        return DType.INT32
-    if {a, b} == {DType.FP16, DType.BF16}:
-        return DType.FP32
-    return max(a, b, key=lambda dtype: dtype.bits) if max(a.bits, b.bits) > 8 else DType.BF16
 
 
 def _changed(record: Any) -> dict[str, Any]:

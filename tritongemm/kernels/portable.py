@@ -57,7 +57,8 @@ def _load_step(
         if not given(operand.step_scale):
             loaded = (x,)
         else:
-            loaded = (x, load(operand.step_scale, work.batch, rows, start, m, work.k).to(config.sums))
+            first = start + tl.arange(0, 1)[None, :]
+            loaded = (x, load(operand.step_scale, work.batch, rows, first, m, work.k).to(config.sums))
     return loaded
 
 
@@ -77,7 +78,7 @@ def _multiply(a: tl.tuple, b: tl.tuple, sums: tl.tensor, config: Config) -> tl.t
         if config.promote:
             scale = a[1] if len(a) > 1 else 1.0
             if len(b) > 1:
-                scale *= b[1].T if len(b[1].shape) == 2 else b[1]
+                scale *= b[1].T
             total = tl.fma(total, scale, sums)  # the compiler would fold a plain sum back into the dot
         sums = total
     return sums

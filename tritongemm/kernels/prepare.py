@@ -11,8 +11,8 @@ import triton
 import triton.language as tl
 
 from tritongemm.kernels.memory import address, load_operand, store
-from tritongemm.kernels.overlap import await_inputs, release_next
 from tritongemm.kernels.numbers import as_planes, power_of_two
+from tritongemm.kernels.overlap import await_inputs, release_next
 from tritongemm.kernels.parameters import Preparation, given
 
 MAX_CHUNKS = tl.constexpr(32)

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.compiler import is_compiling
 
-from tritongemm.runtime.dispatch import gemm, uses_kernels
+from tritongemm.runtime.dispatch import gemm
+from tritongemm.runtime.execution import uses_kernels
 from tritongemm.runtime.layer import Form, Options, as_given, as_linear, layer
 
 

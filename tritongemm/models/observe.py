@@ -95,8 +95,6 @@ def _problem(name: str, args: Any, kwargs: dict[str, Any], result: Any) -> Probl
     # Imported late, so that a captured program can set Triton's variables before Triton is loaded.
     from tritongemm.runtime.arguments import Arguments
     from tritongemm.runtime.blank import call_of
-    from tritongemm.runtime.describe import NeedsCopies
-    from tritongemm.runtime.explain import _after_copies
     from tritongemm.runtime.operator import unflatten
     from tritongemm.runtime.packed import as_operand
 
@@ -105,7 +103,4 @@ def _problem(name: str, args: Any, kwargs: dict[str, Any], result: Any) -> Probl
     else:
         named = _READERS[name](*args, **kwargs)
         arguments = Arguments(as_operand(named.pop("a")), as_operand(named.pop("b")), out_dtype=result.dtype, **named)
-    try:
-        return call_of(arguments).problem
-    except NeedsCopies:
-        return call_of(_after_copies(arguments)).problem
+    return call_of(arguments).problem

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 from triton import knobs
 
-from tritongemm.core import Problem, ProblemType, Target, target_named
-from tritongemm.formats import problem_from_dict
+from tritongemm.core import Problem, Target, target_named
+from tritongemm.core.keys import type_from_key
 from tritongemm.models.layers import Swapped
 from tritongemm.runtime import layer
 from tritongemm.runtime.arguments import Arguments
@@ -79,33 +79,9 @@ def _launches(calls: Iterator[Arguments], target: Target) -> list[Launch]:
     return list(distinct.values())
 
 
-def type_of_key(key: str) -> ProblemType:
-    """The inverse of ProblemType.key."""
-
-    def scale(text: str) -> dict[str, Any]:
-        block, _, dtype = text.replace("all", "0").partition(":")
-        return dict(zip(("rows", "k"), block.split("x"), strict=True), dtype=dtype or None)
-
-    a, b, layout, *words = key.split()
-    data: dict[str, Any] = {"m": 1, "n": 1, "k": 1, "layout": layout, "epilogue": {}}
-    for name, text in (("a", a), ("b", b)):
-        types, _, block = text.partition("/")
-        data[f"{name}_dtype"], _, rounding = types.partition(">")
-        data |= {f"round_{name}": rounding or None, f"scale_{name}": scale(block) if block else None}
-    data["out_dtype"] = words.pop(words.index("->") + 1)
-    for name, _, value in (word.partition("=") for word in words if word != "->"):
-        if name == "grouped":
-            data |= {"grouping": value, "members": [[1, 1, 1]] if value == "list" else None}
-        elif name in ("scale_a", "scale_b", "conjugate_a", "conjugate_b"):
-            data[name] = scale(value) if value else True
-        else:
-            data["epilogue"][name] = value or True
-    return problem_from_dict(data).type
-
-
 def _table_problems(table: Table) -> Iterator[Problem]:
     for key, grid in table.grids.items():
-        if (kind := type_of_key(key)).grouping != "list":  # a row does not hold the members' sizes
+        if (kind := type_from_key(key)).grouping != "list":  # a row does not hold the members' sizes
             yield from (Problem(kind, *size) for size in grid)
 
 

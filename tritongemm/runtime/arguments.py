@@ -23,6 +23,9 @@ class Extras(NamedTuple):
     bias_source: str = "out"  # "out": the output over m, length n. "a": a over k, length m. "b": b over k, length n
 
 
+NO_EXTRAS = Extras()
+
+
 class Arguments(NamedTuple):
     """`gemm`'s arguments. In a list problem every tensor but `amax` is a tuple instead, with one for each member."""
 
@@ -40,7 +43,7 @@ class Arguments(NamedTuple):
     out_dtype: torch.dtype | None = None
     # "fp32", "tf32", or the type (or a pair of them) that wider operands are rounded to, after their one-value scales
     precision: Any = None
-    extras: Extras = Extras()
+    extras: Extras = NO_EXTRAS
     offsets: Tensor | None = None  # int32 (groups,): where each group's rows of a end. b is then (groups, K, N)
 
 
@@ -52,11 +55,3 @@ def dtype_of(dtype: torch.dtype | DType) -> DType:
 def torch_dtype(dtype: DType) -> torch.dtype:
     """The torch type that stores `dtype`."""
     return torch.uint8 if dtype.is_packed else torch.float32 if dtype is DType.TF32 else getattr(torch, dtype.value)
-
-
-def default_out_type(a: DType, b: DType) -> DType:
-    """The inputs' type; bf16 for fp8 and narrower, int32 for int8, and the wider of a mixed pair."""
-    if a is b is DType.INT8:
-        return DType.INT32
-    wide = [torch_dtype(dtype) for dtype in (a, b) if dtype.bits > 8]
-    return dtype_of(torch.promote_types(wide[0], wide[-1])) if wide else DType.BF16

@@ -89,7 +89,17 @@ def _tensor_maps(leaf: Descriptor, metadata: Any) -> Callable[[int], Any]:
     """Encoding a descriptor takes microseconds, and torch's allocator brings the same addresses back."""
     if leaf.rounds:
         metadata = metadata | {"elem_type": _TENSOR_MAP_TF32}  # Triton 3.6 has no option for it
-    return functools.lru_cache(256)(lambda address: _descriptor_encoder()(_host_descriptor(leaf, address), metadata)[0])
+
+    @functools.lru_cache(256)
+    def encode(address: int) -> Any:
+        descriptor = _host_descriptor(leaf, address)
+        try:
+            return _descriptor_encoder()(descriptor, metadata)[0]
+        except RuntimeError:
+            torch.cuda.mem_get_info()  # encoding needs a context, which a new thread gets only on demand
+            return _descriptor_encoder()(descriptor, metadata)[0]
+
+    return encode
 
 
 def _direct(launch: Launch, compiled: CompiledKernel, launcher: Any) -> Bound:

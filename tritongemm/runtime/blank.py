@@ -13,8 +13,8 @@ from tritongemm.core import DType, Problem, Scale, Storage
 from tritongemm.runtime.arguments import Arguments, Extras, torch_dtype
 from tritongemm.runtime.call import Call
 from tritongemm.runtime.checks import tensors_of
-from tritongemm.runtime.copies import with_changes
-from tritongemm.runtime.describe import describe
+from tritongemm.runtime.copies import through_copies, with_changes
+from tritongemm.runtime.describe import NeedsCopies, describe
 from tritongemm.runtime.lists import describe_list, members_of
 from tritongemm.runtime.packed import Packed
 from tritongemm.selection.waves import cdiv
@@ -40,8 +40,27 @@ def blank_arguments(problem: Problem, allocate: Allocator | None = None, **numbe
 
 
 def call_of(arguments: Arguments) -> Call:
-    """`describe`, for a list too."""
-    return describe_list(members_of(arguments))[0] if type(arguments.a) is tuple else describe(arguments)
+    """The Call that `gemm` would plan: for a list too, and after any copies."""
+    if type(arguments.a) is tuple:
+        return describe_list(members_of(arguments))[0]
+    try:
+        return describe(arguments)
+    except NeedsCopies:
+        return describe(_after_copies(arguments))
+
+
+def _on_meta(x: Any) -> Any:
+    if isinstance(x, Packed):
+        return Packed(_on_meta(x.data), x.dtype, x.axis)
+    return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="meta")
+
+
+def _after_copies(arguments: Arguments) -> Arguments:
+    """The call as it is once `gemm` has made its copies; on the meta device, none is really made."""
+    simpler: list[Arguments] = []
+    unreal = with_changes(arguments, {name: _on_meta(x) for name, x in tensors_of(arguments).items()})
+    through_copies(unreal, simpler.append)  # type: ignore[arg-type]
+    return simpler[0]
 
 
 def _single(problem: Problem, allocate: Allocator) -> Arguments:

@@ -9,7 +9,9 @@ import torch
 from torch import Tensor
 
 from tritongemm.core import ACTIVATIONS, DType
-from tritongemm.runtime.arguments import Arguments, Extras, default_out_type, dtype_of
+from tritongemm.core.dtypes import default_out_type
+from tritongemm.runtime.arguments import Arguments, Extras, dtype_of
+from tritongemm.runtime.devices import matmul_precision
 from tritongemm.runtime.packed import Packed
 
 MAX_SIZE = 2**31 - 2**12  # a tile's indices, which run past the edge, must fit in 32 bits
@@ -41,7 +43,7 @@ def out_type(arguments: Arguments) -> DType:
 
 
 def torch_precision() -> str:
-    return "tf32" if torch.backends.cuda.matmul.fp32_precision == "tf32" else "fp32"
+    return "tf32" if matmul_precision() == "tf32" else "fp32"
 
 
 def roundings(arguments: Arguments) -> tuple[DType | None, DType | None]:

@@ -76,7 +76,9 @@ def number_product(*factors: Any) -> Any:
 
 def _needs_values_copied(arguments: Arguments, tensors: dict[str, Any], rounding: Sequence[DType | None]) -> bool:
     lazy = any(isinstance(x, Tensor) and (x.is_neg() or (name == "out" and x.is_conj())) for name, x in tensors.items())
-    scattered = any(type(x) is Packed and x.data.stride(x.axis) != 1 and x.data.shape[x.axis] > 1 for x in tensors.values())
+    scattered = any(
+        type(x) is Packed and x.data.stride(x.axis) != 1 and x.data.shape[x.axis] > 1 for x in tensors.values()
+    )
     strided_offsets = arguments.offsets is not None and not arguments.offsets.is_contiguous()
     # A scale that comes before a rounding is read beside the operand, so it has to be in memory.
     early = [

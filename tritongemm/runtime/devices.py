@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 
 import torch
 
@@ -30,3 +30,5 @@ current_stream: Callable[[int], int] = getattr(
 empty_on_current_device: Callable[..., torch.Tensor] = getattr(
     torch._C._dynamo.guards, "_empty_strided_cuda", _public_empty
 )
+_get_precision = getattr(torch._C, "_get_fp32_precision_getter", lambda *_: torch.backends.cuda.matmul.fp32_precision)
+matmul_precision: Callable[[], str] = partial(_get_precision, "cuda", "matmul")

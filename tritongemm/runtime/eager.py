@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import torch
+from torch import Tensor, is_grad_enabled
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 
-_autocast = torch._C._is_any_autocast_enabled
-_dispatch_modes = torch._C._len_torch_dispatch_stack
-_transforms = torch._C._are_functorch_transforms_active
-_grad_enabled = torch.is_grad_enabled
+PLAIN = (Tensor, torch.nn.Parameter)
+is_autocasting = torch._C._is_any_autocast_enabled
+_dispatch_modes, _jit_tracing = torch._C._len_torch_dispatch_stack, torch._C._is_tracing
+_transforming = torch._C._are_functorch_transforms_active
+
+
+def is_transformed() -> bool:
+    return _transforming() or forward_ad._current_level >= 0
+
+
+def is_traced() -> bool:
+    """Whether anything but autograd and autocast is watching."""
+    return _dispatch_modes() > 0 or _transforming() or forward_ad._current_level >= 0 or _jit_tracing()
 
 
 def torch_is_watching(requires_grad: bool) -> bool:
-    return bool(
-        is_compiling()
-        or (requires_grad and _grad_enabled())
-        or _autocast()
-        or _dispatch_modes()
-        or _transforms()
-        or forward_ad._current_level >= 0
-    )
+    return is_compiling() or (requires_grad and is_grad_enabled()) or is_autocasting() or is_traced()

@@ -10,12 +10,9 @@ import torch
 from tritongemm.core import Problem, Solution, Target, target_named
 from tritongemm.runtime.arguments import Arguments
 from tritongemm.runtime.blank import call_of
-from tritongemm.runtime.checks import tensors_of
-from tritongemm.runtime.copies import through_copies, with_changes
-from tritongemm.runtime.describe import NeedsCopies
 from tritongemm.runtime.devices import current_device, target_of
-from tritongemm.runtime.dispatch import target_for, uses_kernels
-from tritongemm.runtime.packed import Packed, as_operand
+from tritongemm.runtime.execution import target_for, uses_kernels
+from tritongemm.runtime.packed import as_operand
 from tritongemm.runtime.planning import make_recipe
 from tritongemm.runtime.tables import selector_for
 from tritongemm.runtime.vendor import vendor_call
@@ -46,20 +43,6 @@ class Explanation:
         )
 
 
-def _on_meta(x: Any) -> Any:
-    if isinstance(x, Packed):
-        return Packed(_on_meta(x.data), x.dtype, x.axis)
-    return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device="meta")
-
-
-def _after_copies(arguments: Arguments) -> Arguments:
-    """The call as it is once `gemm` has made its copies; on the meta device, none is really made."""
-    simpler: list[Arguments] = []
-    unreal = with_changes(arguments, {name: _on_meta(x) for name, x in tensors_of(arguments).items()})
-    through_copies(unreal, simpler.append)  # type: ignore[arg-type]
-    return simpler[0]
-
-
 def explain(
     a: Any, b: Any, c: Any = None, *, target: str | Target | None = None, backend: str = "auto", **options: Any
 ) -> Explanation:
@@ -68,10 +51,7 @@ def explain(
     `target` is a name such as "gfx942" or "sm_90". The default is the tensors' GPU, else the current one, else gfx942.
     """
     arguments = Arguments(as_operand(a), as_operand(b), c, **options)
-    try:
-        call = call_of(arguments)
-    except NeedsCopies:
-        call = call_of(_after_copies(arguments))
+    call = call_of(arguments)
     uses_kernels(torch.device("meta"), backend)
     if target is None:
         elsewhere = arguments.a.device.type != "cuda" and torch.cuda.is_available()

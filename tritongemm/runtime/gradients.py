@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from tritongemm.core import DType
-from tritongemm.runtime import dispatch
+from tritongemm.runtime import dispatch, routing
 from tritongemm.runtime.arguments import Arguments
 from tritongemm.runtime.describe import number_product
 from tritongemm.runtime.elements import values_of
@@ -97,7 +97,7 @@ def gradients(
         wide = torch.promote_types(grad.dtype, torch.float32)
         bare = Arguments(arguments.a, arguments.b, scale_a=arguments.scale_a, scale_b=arguments.scale_b, out_dtype=wide)
         bare = bare._replace(precision=arguments.precision, offsets=arguments.offsets)
-        found[4] = grad * dispatch.dispatch(bare, backend)
+        found[4] = grad * routing.route(bare, backend)
     if needs[0] or needs[1]:
         found[:2] = _operand_gradients(arguments, forms, needs, backend, grad)
     return found
@@ -154,7 +154,7 @@ def _operand_gradients(
             a_grad = dispatch.gemm(grad, b, out_dtype=forms.a_dtype, **options)
         else:
             grouped = Arguments(grad, b, alpha=options.get("alpha", 1.0), precision=arguments.precision)
-            a_grad = dispatch.dispatch(grouped._replace(out_dtype=forms.a_dtype, offsets=offsets), backend)
+            a_grad = routing.route(grouped._replace(out_dtype=forms.a_dtype, offsets=offsets), backend)
         a_grad = _scaled("scale_a", a_grad, scale_a, forms.a_dtype)
     if needs[1]:
         b_grad = _b_gradient(_scaled("scale_a", a, scale_a, grad.dtype), grad, offsets, forms, options)

@@ -7,8 +7,8 @@ from typing import Any
 from torch import Tensor
 
 from tritongemm.runtime.arguments import Arguments
-from tritongemm.runtime.dispatch import dispatch
-from tritongemm.runtime.lists import run_list
+from tritongemm.runtime.lists import members_of, run_list
+from tritongemm.runtime.routing import needs_torch, route
 
 
 def grouped_gemm(
@@ -17,17 +17,21 @@ def grouped_gemm(
     """`gemm` for several problems at once; `options` are gemm's.
 
     With lists `a` and `b` it returns a list. Any other tensor argument is a list too, or one tensor that all share.
+    Where autograd, autocast or a tracer has to see them, the members run one by one.
 
     With `offsets`, as in a mixture of experts: a is (M, K), b is (G, K, N), and the int32 offsets[g] is where group g's
     rows end. The offsets stay on the GPU. A bias is (N,) or (G, N), and a scale of b may have G in front. Rows past the
     last offset count as zeros.
     """
-    if unknown := options.keys() - Arguments._fields:
+    if unknown := [name for name in options if name not in Arguments._fields]:
         raise TypeError(f"grouped_gemm has no argument {unknown.pop()!r}")
     if offsets is None:
         if not isinstance(a, (list, tuple)):
             raise TypeError(f"a is a {type(a).__name__}: grouped_gemm takes lists, or tensors with offsets")
-        return run_list(Arguments(tuple(a), b, c, **options), backend)
+        arguments = Arguments(tuple(a), b, c, **options)
+        if any([needs_torch(member) for member in members_of(arguments)]):  # noqa: C419 (Dynamo traces only a list)
+            return [route(member, backend) for member in members_of(arguments)]
+        return run_list(arguments, backend)
     if isinstance(bias := options.get("bias"), Tensor) and bias.ndim == 2:
         options["bias"] = bias[:, None]
-    return dispatch(Arguments(a, b, c, offsets=offsets, **options), backend)
+    return route(Arguments(a, b, c, offsets=offsets, **options), backend)

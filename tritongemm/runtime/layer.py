@@ -10,26 +10,21 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
-from torch.autograd import forward_ad
-from torch.nn import Parameter
+from torch import Tensor, is_grad_enabled
 
-from tritongemm.runtime import dispatch, gradients
+from tritongemm.runtime import execution, gradients
 from tritongemm.runtime.arguments import Arguments, Extras, torch_dtype
 from tritongemm.runtime.checks import out_type, result_shape, torch_precision
 from tritongemm.runtime.copies import through_copies
+from tritongemm.runtime.eager import PLAIN, is_autocasting, is_traced
 from tritongemm.runtime.matrix import Slot
 from tritongemm.runtime.packed import as_operand
 from tritongemm.runtime.plan import NoScratch, Plan
 from tritongemm.runtime.tables import plans
 from tritongemm.runtime.values import call_values, signature
 
-PLAIN = (Tensor, Parameter)
 _BIAS, _AUX = Slot.BIAS - Slot.C, Slot.AUX - Slot.C
 _FLOATS = (torch.bfloat16, torch.float32, torch.float16)
-_autocasting, _grad_enabled = torch._C._is_any_autocast_enabled, torch.is_grad_enabled
-_transforming, _dispatch_modes = torch._C._are_functorch_transforms_active, torch._C._len_torch_dispatch_stack
-_jit_tracing = torch._C._is_tracing
 
 Form = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]  # from two tensors to the operands
 
@@ -60,15 +55,6 @@ class Options(NamedTuple):
     backend: str = "auto"
 
 
-def is_transformed() -> bool:
-    return _transforming() or forward_ad._current_level >= 0
-
-
-def is_traced() -> bool:
-    """Whether anything but autograd and autocast is watching."""
-    return bool(_dispatch_modes() or _transforming() or forward_ad._current_level >= 0 or _jit_tracing())
-
-
 def autocast(precision: Any, first: Any, *others: Any) -> tuple[Any, ...]:
     """The tensors as autocast has them. A call that names its precision is left alone."""
     device = None if not isinstance(first, Tensor) or first.is_meta else "cuda" if first.is_cuda else first.device.type
@@ -82,9 +68,9 @@ def layer(form: Form, x: Any, y: Any, bias: Any, options: Options) -> Tensor | N
     """The layer's output, or None if the call is not for this path."""
     if type(x) not in PLAIN or type(y) not in PLAIN or not (bias is None or type(bias) in PLAIN) or is_traced():
         return None
-    if _autocasting():
+    if is_autocasting():
         x, y, bias = autocast(options.precision, x, y, bias)
-    if _grad_enabled() and (x.requires_grad or y.requires_grad or (bias is not None and bias.requires_grad)):
+    if is_grad_enabled() and (x.requires_grad or y.requires_grad or (bias is not None and bias.requires_grad)):
         outputs = _apply(x, y, bias, form, options)
         return outputs if options.activation is None else outputs[0]
     return _run(form, x, y, bias, options)
@@ -124,15 +110,15 @@ def _run(form: Form, x: Tensor, y: Tensor, bias: Tensor | None, options: Options
             plan = through_copies
     arguments = arguments_of(form, x, y, bias, options, aux)
     with torch._C._DisableAutocast():
-        return dispatch.run(arguments, options.backend) if plan is through_copies else plan(arguments)
+        return execution.run(arguments, options.backend) if plan is through_copies else plan(arguments)
 
 
 def _find(key: Any, arguments: Arguments, x: Tensor, y: Tensor, backend: str) -> tuple[Any, list[Any]]:
-    plan = dispatch.find_plan((key,), arguments, backend)
+    plan = execution.find_plan((key,), arguments, backend)
     a_address, b_address, *values = call_values(arguments)
     if (a_address, b_address) != (x.data_ptr(), y.data_ptr()):
         plan = through_copies  # the form had to copy
-    return dispatch.remember(key, (plan, values), x.device)
+    return execution.remember(key, (plan, values), x.device)
 
 
 class _Layer(torch.autograd.Function):
@@ -155,7 +141,7 @@ class _Layer(torch.autograd.Function):
         (x, y, aux), needs = ctx.saved_tensors, ctx.needs_input_grad
         form, options, x_ndim, y_ndim, x_dtype, y_dtype, y_is_contiguous = ctx.kept
         plain = aux is None and x_ndim >= y_ndim == 2 and y_is_contiguous and options.precision is None
-        if plain and x_dtype is y_dtype is grad.dtype and x_dtype in _FLOATS and not (_grad_enabled() or is_traced()):
+        if plain and x_dtype is y_dtype is grad.dtype and x_dtype in _FLOATS and not (is_grad_enabled() or is_traced()):
             grad = grad.contiguous()
             for_x, for_y = backward_products(form, x, y, grad)
             x_grad = _run(*for_x, None, options) if needs[0] else None

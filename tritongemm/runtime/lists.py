@@ -15,7 +15,7 @@ from tritongemm.runtime.call import Call
 from tritongemm.runtime.checks import check, out_type
 from tritongemm.runtime.copies import overlaps_an_input, with_changes
 from tritongemm.runtime.describe import NeedsCopies, describe
-from tritongemm.runtime.dispatch import make_plan, remember, run, target_for, uses_kernels
+from tritongemm.runtime.execution import chosen_plan, make_plan, remember, run, target_for, uses_kernels
 from tritongemm.runtime.matrix import Matrix, Slot
 from tritongemm.runtime.packed import as_operand
 from tritongemm.runtime.recipe import size_unit
@@ -119,8 +119,9 @@ def run_list(
 
 def _plan(members: list[Arguments], solution: Solution | None, target: Target | None) -> tuple[Any, Call, list[int]]:
     (call, table), target = describe_list(members), target or target_for(members[0])
-    solution = solution or selector_for(target).choose(call.problem).solution
-    return make_plan(call, solution, target, members[0].a.device), call, table
+    if solution is not None:
+        return make_plan(call, solution, target, members[0].a.device), call, table
+    return chosen_plan(call, selector_for(target).choose(call.problem), target, members[0].a.device), call, table
 
 
 def _launch(plan: Any, call: Call, table: list[int], members: list[Arguments], values: list[list[Any]]) -> list[Tensor]:

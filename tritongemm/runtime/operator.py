@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from tritongemm.runtime import dispatch, gradients
+from tritongemm.runtime import dispatch, execution, gradients
 from tritongemm.runtime.arguments import Arguments, Extras, torch_dtype
 from tritongemm.runtime.checks import check, out_type
 from tritongemm.runtime.packed import Packed, as_operand
@@ -144,12 +144,12 @@ def unflatten(*given: Any) -> tuple[Arguments, list[Tensor]]:
 def _run(*given: Any) -> list[Tensor]:
     arguments, sides = unflatten(*given)
     with torch._C._DisableAutocast():
-        return [dispatch.run(arguments, Flat(*given).backend), *sides]
+        return [execution.run(arguments, Flat(*given).backend), *sides]
 
 
 def _shapes_only(*given: Any) -> list[Tensor]:
     arguments, sides = unflatten(*given)
-    dispatch.uses_kernels(torch.device("meta"), Flat(*given).backend)
+    execution.uses_kernels(torch.device("meta"), Flat(*given).backend)
     return [given[0].new_empty(check(arguments), dtype=torch_dtype(out_type(arguments))), *sides]
 
 
@@ -253,7 +253,7 @@ def group_products(a: Tensor, grad: Tensor, offsets: Tensor, precision: str | No
     """a.mH @ grad over each group's rows. Here the groups lie along K, so the host has to read the offsets."""
     out, ends = _group_products_shape(a, grad, offsets, precision, backend), offsets.clamp(min=0).tolist()
     for group, start, end in zip(out, [0, *ends], ends, strict=False):
-        dispatch.run(Arguments(a[start:end].mH, grad[start:end], out=group, precision=precision), backend)
+        execution.run(Arguments(a[start:end].mH, grad[start:end], out=group, precision=precision), backend)
     return out
 
 

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from tritongemm.runtime import dispatch, layer, operator
-from tritongemm.runtime.arguments import Arguments, Extras
+from tritongemm.runtime import execution, layer, operator
+from tritongemm.runtime.arguments import NO_EXTRAS, Arguments, Extras
 from tritongemm.runtime.checks import check
-from tritongemm.runtime.eager import torch_is_watching
+from tritongemm.runtime.eager import PLAIN, is_autocasting, is_traced, is_transformed, torch_is_watching
 from tritongemm.runtime.packed import Packed, as_operand
 
 
@@ -26,21 +26,21 @@ def route(arguments: Arguments, backend: str) -> Tensor:
         c is scale_a is scale_b is scale_out is out is offsets is None
         and type(alpha) is type(beta) is float
         and alpha == 1.0
-        and extras is dispatch._NO_EXTRAS
+        and extras is NO_EXTRAS
     ):
         found = layer.layer(layer.as_given, a, b, bias, layer.Options(activation, dtype, precision, backend))
         if found is not None:
             return found
-    if torch._C._is_any_autocast_enabled():
+    if is_autocasting():
         arguments = _autocast(arguments)
         with torch._C._DisableAutocast():
             return route(arguments, backend)
     tensors = _tensors(arguments)
-    traced = layer.is_traced() or any(type(x) not in layer.PLAIN or x.is_meta for x in tensors)
+    traced = is_traced() or any(type(x) not in PLAIN or x.is_meta for x in tensors)
     if not (traced or _wants_gradient(tensors)):
-        return dispatch.run(arguments, backend)
+        return execution.run(arguments, backend)
     check(arguments._replace(a=as_operand(a), b=as_operand(b)))
-    if layer.is_transformed():
+    if is_transformed():
         return _through(operator.Transformable.apply, arguments, backend, True)
     return _through(operator.OPERATOR if traced else operator.Eager.apply, arguments, backend, False)
 

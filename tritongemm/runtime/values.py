@@ -15,7 +15,8 @@ from tritongemm.runtime.reference import activation_arguments
 
 
 def signature(x: Tensor, address: int) -> tuple[Any, ...]:
-    return x.shape, x.stride(), x.dtype, x.get_device(), address & 15, x.is_neg(), x.is_conj()
+    dtype = x.dtype
+    return x.shape, x.stride(), dtype, x.get_device(), address & 15, x.is_neg(), dtype.is_complex and x.is_conj()
 
 
 def _part_key(x: Any) -> Any:

@@ -6,45 +6,60 @@ pipeline gets as many of its stages as shared memory holds.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache
 
 from tritongemm.core import DType, Problem, ProblemType, Solution, Target
 from tritongemm.core.arithmetic import math_type
+from tritongemm.core.target import LINE_BYTES
 from tritongemm.selection.legality import decodes_in_registers, least_block_k, rejection, shared_bytes
 from tritongemm.selection.waves import divide
 
-SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 64, 128)
+SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 32, 64)
 
 
 def _parse(kernel: str, text: str) -> list[Solution]:
     return [Solution.parse(f"{kernel} {words}") for words in text.split(",")]
 
 
+# Twelve kernels serve a weight at every token count, so that a server compiles no more than that.
 _HOPPER = _parse(
     "hopper",
-    """128x256x64 w8 s4, 256x128x64 w8 s4, 128x224x64 w8 s4, 128x192x64 w8 s5, 128x160x64 w8 s5, 128x128x64 w8 s6,
-    128x96x64 w8 s7, 128x64x128 w8 s4, 128x192x64 w8 s5 pingpong, 128x160x64 w8 s5 pingpong,
-    128x128x64 w8 s6 pingpong, 64x256x64 w8 s5 pingpong, 64x128x128 w4 s4, 64x96x128 w4 s5, 64x64x128 w4 s6,
-    64x32x128 w4 s4, 16x64x128 w4 s5 swap, 32x64x128 w4 s4 swap, 16x64x256 w4 s5 swap,
-    256x192x64 w8 s3, 256x160x64 w8 s3, 192x256x64 w8 s3 swap, 160x256x64 w8 s3 swap, 96x256x64 w8 s4 swap,
-    192x128x64 w8 s5 swap, 160x128x64 w8 s5 swap, 96x128x64 w8 s7 swap, 48x64x128 w4 s7 swap, 64x64x128 w4 s6 swap""",
+    """16x64x256 w4 s5 swap, 32x64x128 w4 s4 swap, 64x64x128 w4 s6, 64x128x128 w4 s4, 160x128x64 w8 s5 swap,
+    128x192x64 w8 s5, 128x256x64 w8 s4""",
 )
-_HOPPER_DECODING = _parse(
+_PINGPONG = _parse(
     "hopper",
-    """16x64x256 w4 s4 swap, 16x128x256 w8 s4 swap, 32x64x256 w4 s3 swap, 32x128x256 w8 s4 swap,
-    64x64x128 w4 s4 swap, 64x128x128 w8 s6 swap, 128x128x128 w8 s4 swap, 256x128x64 w8 s4 swap""",
+    """48x64x128 w4 s7 swap, 64x256x64 w8 s5 pingpong, 128x128x64 w8 s6 pingpong, 128x160x64 w8 s5 pingpong,
+    128x192x64 w8 s5 pingpong""",
+)
+# A consumer that promotes needs the other one at the tensor cores meanwhile, and ping-pong spills on 32-bit outputs.
+_COOPERATIVE = _parse("hopper", "128x64x128 w8 s4, 128x128x64 w8 s6, 128x160x64 w8 s5, 256x128x64 w8 s4")
+_HOPPER_SEARCHED = _parse(
+    "hopper",
+    """16x64x128 w4 s5 swap, 64x32x128 w4 s4, 64x64x128 w4 s6 swap, 64x96x128 w4 s5, 96x128x64 w8 s7 swap,
+    96x256x64 w8 s4 swap, 128x96x64 w8 s7, 128x224x64 w8 s4, 192x128x64 w8 s5 swap, 192x256x64 w8 s3 swap,
+    256x192x64 w8 s3""",
+)
+_DECODING = _parse(
+    "hopper",
+    """16x64x256 w4 s4 swap, 16x128x256 w8 s4 swap, 32x128x256 w8 s4 swap, 64x64x128 w4 s4 swap,
+    64x128x128 w8 s6 swap, 128x128x128 w8 s4 swap""",
 )
 _SMALL = _parse(
     "portable",
-    """16x16x64 w4 s1, 16x16x128 w4 s1, 16x16x256 w4 s1, 16x32x256 w8 s1, 32x32x64 w4 s3,
-    32x32x32 w2 s2 waves_per_eu=6, 64x32x128 w4 s4, 64x64x32 w4 s2 waves_per_eu=4, 64x64x32 w4 s2 waves_per_eu=5,
-    64x64x32 w8 s2 waves_per_eu=8, 64x64x64 w8 s1 waves_per_eu=6, 64x32x32 w4 s2 waves_per_eu=8, 32x64x32 w4 s2 waves_per_eu=8,
-    128x64x32 w8 s2 waves_per_eu=4, 64x128x32 w8 s2 waves_per_eu=4, 64x64x16 w4 s2 waves_per_eu=6, 64x64x64 w4 s3, 16x64x128 w4 s5 swap""",
+    """16x16x64 w4 s1, 16x16x128 w4 s1, 16x16x256 w4 s1, 32x32x64 w4 s3, 64x64x32 w4 s2 waves_per_eu=4,
+    64x128x32 w8 s2 waves_per_eu=4, 64x64x64 w4 s3""",
 )
-_PLANES = _parse("portable", "16x64x64 w4 s4 swap, 32x64x64 w4 s4 swap, 16x32x128 w4 s4, 32x32x64 w4 s3, 64x64x64 w4 s3, 128x64x64 w8 s3, 16x16x64 w4 s1")
-_LARGE = _parse("portable", "128x64x64 w4 s3, 128x128x64 w8 s3, 128x256x64 w8 s3")
+_PLANES = _parse("portable", "16x64x64 w4 s4 swap, 32x64x64 w4 s4 swap, 64x64x64 w4 s3")
+_LARGE = _parse("portable", "16x64x128 w4 s5 swap, 128x64x64 w4 s3, 128x128x64 w8 s3, 128x256x64 w8 s3")
+_CDNA = _parse(
+    "portable",
+    """16x16x256 w1 s2, 16x32x256 w2 s2, 32x16x256 w2 s2, 16x64x128 w4 s2, 64x16x128 w4 s2, 32x32x256 w4 s2,
+    16x128x64 w4 s2, 128x16x64 w4 s2, 32x64x128 w4 s2, 64x32x128 w4 s2, 64x64x128 w4 s2, 64x128x64 w4 s2,
+    128x64x64 w4 s2, 128x128x64 w4 s2, 128x256x64 w8 s2, 256x128x64 w8 s2, 256x256x32 w8 s2""",
+)
 
 
 def _fitted(solution: Solution, kind: ProblemType, target: Target) -> Solution:
@@ -52,7 +67,7 @@ def _fitted(solution: Solution, kind: ProblemType, target: Target) -> Solution:
     if solution.kernel == "hopper":
         bits = {"fp16": 16, "planes": 32}.get(solution.prepare, math.bits)
     else:
-        bits = math.bits if solution.num_stages > 1 and solution.block_k > 32 else 16
+        bits = math.bits if solution.num_stages > 1 and (solution.block_k > 32 or target.is_amd) else 16
     depth = max(solution.block_k * 16 // bits, least_block_k(kind, solution.mfma, solution.kpack, target))
     fitted = replace(solution, block_k=depth)
     while rejection(kind, replace(fitted, num_stages=2), target) and fitted.block_k > 16:
@@ -63,47 +78,89 @@ def _fitted(solution: Solution, kind: ProblemType, target: Target) -> Solution:
     return fitted
 
 
-def _templates(kind: ProblemType, target: Target) -> Iterator[Solution]:
-    yield from _SMALL
-    yield from _LARGE
-    yield from (replace(solution, prepare="planes") for solution in _PLANES)
-    if target.is_hopper:
-        yield from (replace(solution, prepare="align") for solution in _HOPPER if solution.block_m * solution.block_n >= 128 * 192)
-        preparations = {DType.FP32: ("planes",), DType.TF32: ("none", "fp16")}.get(math_type(kind, target), ("none",))
-        plain = (replace(solution, prepare=prepare) for prepare in preparations for solution in _HOPPER)
-        yield from (solution for solution in plain if not decodes_in_registers(kind, solution, target))
-        yield from (solution for solution in _HOPPER_DECODING if decodes_in_registers(kind, solution, target))
+def _hopper(kind: ProblemType, target: Target, searching: bool) -> Iterator[Solution]:
+    math = math_type(kind, target)
+    own, other = (_PINGPONG, _COOPERATIVE) if math.bits == 16 or math.is_integer else (_COOPERATIVE, [])
+    step_scaled = math is DType.E4M3 and any(scale and scale.k for scale in (kind.scale_a, kind.scale_b))
+    for solution in [*_HOPPER, *own, *(other + _HOPPER_SEARCHED) * searching]:
+        area = solution.block_m * solution.block_n
+        if decodes_in_registers(kind, solution, target) or (step_scaled and solution.tile[1] not in (16, 32, 64, 128)):
+            continue
+        if (step_scaled or math.bits == 32) and area > (128 * 128 if step_scaled else 128 * 256):
+            continue  # these spill
+        preparations = {DType.FP32: ["planes"], DType.TF32: ["none"] + ["fp16"] * (area >= 128 * 64)}.get(
+            math, ["none"]
+        )
+        for prepare in preparations + ["align"] * (area >= 128 * 192):
+            yield replace(solution, prepare=prepare)
+    yield from (solution for solution in _DECODING if decodes_in_registers(kind, solution, target))
+
+
+def _cdna(kind: ProblemType, target: Target, searching: bool) -> Iterator[Solution]:
+    """kpack=2 makes LDS reads 16 bytes wide, and two waves on a SIMD hide their latency."""
+    math = math_type(kind, target)
+    kpack = 2 if math.bits <= 16 and not target.microscaling else 1
+    for tile in _CDNA:
+        registers = (
+            tile.block_m * tile.block_n * (2 if math is DType.FP64 else 1) // (tile.num_warps * target.wave_size)
+        )
+        plain = kind.a is kind.b and not (kind.a.is_complex or kind.a.is_packed or kind.scale_a or kind.scale_b)
+        if registers > (128 if plain and math.bits == 16 else 64):
+            continue  # these spill
+        yield (solution := replace(tile, mfma=16, kpack=kpack, waves_per_eu=2 * (tile.num_warps == 8)))
+        if searching:
+            yield from (replace(solution, **change) for change in ({"mfma": 32}, {"kpack": 1}, {"waves_per_eu": 2}))
+
+
+def _templates(kind: ProblemType, target: Target, searching: bool) -> Iterable[Solution]:
+    if target.mfma_sides:
+        return _cdna(kind, target, searching)
+    math = math_type(kind, target)
+    # FMA has no use for large tiles, and RDNA's registers no room for them.
+    portable = [each for each in _SMALL if not (each.waves_per_eu and (math.bits != 16 or target.is_amd))]
+    portable = [each for each in portable if math is not DType.FP32 or each.block_m <= 32 or target.is_amd]
+    hopper = list(_hopper(kind, target, searching)) if target.is_hopper else []
+    if math is DType.FP32 and not target.is_amd and not kind.a.is_complex:
+        portable += [replace(each, prepare="planes") for each in _PLANES]
+    elif not any(not rejection(kind, _fitted(each, kind, target), target) for each in hopper):
+        portable += [each for each in _LARGE if each.block_n < 256 or (math.bits <= 16 and not target.is_amd)]
+    return portable + hopper
 
 
 @cache
+def _built_in(kind: ProblemType, target: Target, searching: bool) -> tuple[Solution, ...]:
+    fitted = dict.fromkeys(_fitted(template, kind, target) for template in _templates(kind, target, searching))
+    legal = [solution for solution in fitted if not rejection(kind, solution, target)]
+    return tuple(replace(solution, split_k=split) for solution in legal for split in _splits(solution, kind, target))
+
+
+def _splits(solution: Solution, kind: ProblemType, target: Target) -> tuple[int, ...]:
+    """Beside the Hopper kernel, the portable one splits only fp32 and what is not a plain product."""
+    outdone = target.is_hopper and solution.kernel == "portable" and math_type(kind, target).bits <= 16
+    return SPLITS[:1] if kind.grouping or outdone or solution.prepare == "align" else SPLITS
+
+
 def served(kind: ProblemType, target: Target) -> tuple[Solution, ...]:
     """What `gemm` picks from with no table."""
-    fitted = dict.fromkeys(_fitted(template, kind, target) for template in _templates(kind, target))
-    legal = [solution for solution in fitted if not rejection(kind, solution, target)]
-    return tuple(
-        replace(solution, split_k=split) for solution in legal for split in (SPLITS[:1] if kind.grouping else SPLITS)
-    )
+    return _built_in(kind, target, False)
 
 
-def searched(problem: Problem, target: Target) -> tuple[Solution, ...]:
+def searched(problem: Problem, target: Target, only_served: bool = False) -> tuple[Solution, ...]:
     """Every built-in solution worth timing for a problem. It holds all of `served` that are."""
-    return tuple(solution for solution in served(problem.type, target) if _is_sensible(problem, solution, target))
+    solutions = _built_in(problem.type, target, not only_served)
+    return tuple(solution for solution in solutions if _is_sensible(problem, solution, target))
 
 
 def _is_sensible(problem: Problem, solution: Solution, target: Target) -> bool:
     """Leaves out what cannot win: a split that changes nothing or crowds the GPU, and tiles far too large or small."""
     division = divide(problem, solution, target)
-    split_units = division.units - division.whole
-    if solution.split_k > 1 and not (division.split == solution.split_k and 0 < split_units <= 2.3 * target.cus):
+    split_units, crowd = division.units - division.whole, (2.3 if solution.kernel == "hopper" else 6) * target.cus
+    useful = division.split == solution.split_k and 0 < split_units <= crowd
+    if solution.split_k > 1 and not (useful and division.part_steps * solution.block_k >= 128):
         return False
-    if solution.split_k > 1 and (
-        division.part_steps * solution.block_k < 128
-        or split_units < target.cus / 4 < division.steps * division.tiles / 16
-    ):
+    if solution.prepare == "align" and not 16 <= min(problem.alignments[:2]) < LINE_BYTES:
         return False
-    if solution.kernel == "hopper" and problem.k == 0 or solution.prepare == "align" and min(problem.alignments[:2]) not in (16, 32, 64):
-        return False
-    area = solution.block_m * solution.block_n
     fits = solution.block_m <= max(64, 2 * problem.m) and solution.block_n <= max(64, 2 * problem.n)
-    roomy = area >= min(64 * 128, min(problem.m, 128) * min(problem.n, 128) // 4) or division.tiles <= 8 * target.cus
-    return fits and roomy
+    least_area = min(64 * 64, min(problem.m, 128) * min(problem.n, 128) // 4)
+    roomy = solution.block_m * solution.block_n >= least_area or division.tiles <= 8 * target.cus
+    return fits and roomy and (problem.k > 0 or solution.kernel != "hopper")

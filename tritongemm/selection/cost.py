@@ -1,13 +1,248 @@
-"""A solution's time, from physical quantities."""
+"""A solution's time in microseconds, from waves, bytes, occupancy and launches.
+
+The busiest CU runs its share of the K steps. A step takes as long as the slowest of the matrix unit, the cache and a
+load's latency, and memory bandwidth bounds the whole. Every quantity is an array over the solutions, so that one
+problem's candidates are ranked in some tens of microseconds.
+"""
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
 
-from tritongemm.core import Problem, Solution, Target
-from tritongemm.selection.waves import cdiv, divide
+import numpy as np
+
+from tritongemm.core import DType, Problem, ProblemType, Solution, Target
+from tritongemm.core.arithmetic import math_type
+from tritongemm.core.target import LINE_BYTES
+from tritongemm.core.tiling import column_parts, consumer_rows
+from tritongemm.selection.legality import decodes_in_registers, operand_bits, promotes
+from tritongemm.selection.waves import resident_programs
+
+CALIBRATION = Path(__file__).with_name("calibration")
+
+
+class Rates(NamedTuple):
+    """What a GPU's data sheet does not say. Times are in microseconds."""
+
+    launch: float = 1.7
+    hopper_launch: float = 2.2
+    matrix_share: float = 0.85  # of the peak rate
+    portable_share: float = 0.7
+    fma_share: float = 0.3
+    promotion: float = 0.05  # for a step
+    narrow_part: float = 12.0  # each wgmma reads its slab again, which takes as long as this many columns
+    decoding: float = 1e-5  # for a weight
+    cache_bytes: float = 1e5  # that one CU reads in a microsecond
+    straddle_16: float = 1.8  # how much slower TMA is when rows start on multiples of only 16, 32 or 64 bytes
+    straddle_32: float = 1.3
+    straddle_64: float = 1.1
+    word_load: float = 4e-5  # for an element that is loaded by itself, or 4 bytes at a time
+    element_load: float = 8e-5
+    latency: float = 0.7
+    unpipelined: float = 0.6
+    crowding: float = 0.15  # a partial wave runs faster by this share of its emptiness
+    padding: float = 0.3  # TMA's zero fill past an edge loads the memory system like this share of as many real bytes
+    rereading: float = 0.05  # and so does a byte that comes from the cache
+    memory_share: float = 0.9
+    store_byte: float = 2e-5
+    unaligned_store: float = 2.5
+    activation: float = 5e-5  # for an output
+    hidden: float = 0.2  # the share of the epilogue that stays visible behind another tile's K loop
+    hidden_activation: float = 0.2
+    spilling: float = 2.0  # how much slower an activation is beside 192 registers of sums
+    tile: float = 0.3
+    split: float = 1.5
+    split_byte: float = 2e-5
+    copy_launch: float = 2.0
+    guard_launches: float = 6.0
+    copy_share: float = 0.9
+
+
+class Calibration(NamedTuple):
+    rates: Rates
+    kernels: dict[str, list[float]]  # by `kernel_name`: measured factors on a step's, a tile's and a launch's time
+
+
+@cache
+def calibration_of(target: Target) -> Calibration:
+    """Each vendor's GPUs borrow the rates of the one that was fitted."""
+    name = "gfx942" if target.is_amd else "sm_90"
+    data = json.loads((CALIBRATION / f"{name}.json").read_text())
+    return Calibration(Rates(**data["rates"]), data["kernels"] if name == target.name else {})
+
+
+def kernel_name(kind: ProblemType, solution: Solution, target: Target) -> str:
+    math = math_type(kind, target)
+    decoded = (
+        f" from {kind.b.bits}" if solution.kernel == "hopper" and decodes_in_registers(kind, solution, target) else ""
+    )
+    scaled = " scaled" if math is DType.E4M3 and kind.scale_b and kind.scale_b.k else ""
+    plain = replace(solution, split_k=1, group_m=8, prepare="none" if solution.prepare == "align" else solution.prepare)
+    return f"{'16-bit' if math.bits == 16 else math}{decoded}{scaled}: {plain}"
+
+
+class Kernels(NamedTuple):
+    """The facts of some solutions that no size changes."""
+
+    block_m: Any
+    block_n: Any
+    block_k: Any
+    split: Any
+    tail_only: Any  # 1 where only the last wave is split
+    hopper: Any  # 1 or 0
+    resident: Any
+    depth: Any  # steps whose loads are in flight
+    peak_step: Any  # a step's time at the peak rate
+    unit: Any  # 0: Hopper's tensor cores, 1: the portable kernel's, 2: FMA
+    promotions: Any
+    parts_per_column: Any
+    decoded: Any
+    a_bytes: Any  # of one row's step
+    b_bytes: Any
+    overlaps: Any  # 1 where another tile's K loop hides the epilogue
+    tight: Any  # 1 where the sums leave few registers
+    a_copied: Any  # 1 where the operand is copied whatever its alignment
+    b_copied: Any
+    least_alignment: Any  # an operand whose rows are aligned to less is copied
+    guarded: Any
+    factors: Any  # three rows
+
+
+def _facts(kind: ProblemType, solution: Solution, target: Target, calibration: Calibration) -> list[Any]:
+    math, hopper = math_type(kind, target), solution.kernel == "hopper"
+    rate_type = DType.BF16 if solution.prepare in ("fp16", "planes") else math
+    flops = 2 * solution.block_m * solution.block_n * solution.block_k * (6 if solution.prepare == "planes" else 1)
+    promoting = hopper and promotes(kind, solution, target)
+    parts = len(column_parts(solution.tile[1], promoting or math.is_integer)) * hopper
+    decoded = hopper and decodes_in_registers(kind, solution, target)
+    guarded, bits = hopper and solution.prepare in ("fp16", "planes"), operand_bits(kind, solution, target)
+    stored = {DType.TF32: (DType.FP32,), DType.E4M3: target.fp8}.get(math, (math,))
+    a_copied = kind.a not in stored or (not kind.a_along_k and math.bits != 16)
+    b_copied = not decoded and (kind.b not in stored or (not kind.b_along_k and math.bits != 16))
+    resident = resident_programs(kind, solution, target)
+    return [
+        *(solution.block_m, solution.block_n, solution.block_k, solution.split_k, hopper or solution.stream_k),
+        *(hopper, resident, max(solution.num_stages - 1, 0.5), flops * target.cus / target.tflops[rate_type] / 1e6),
+        0 if hopper else 2 if rate_type is DType.FP32 and not target.mfma_sides else 1,
+        *(promoting, parts / solution.tile[1], decoded * solution.block_n * solution.block_k),
+        *(solution.block_k * width / 8 for width in (bits if hopper else (kind.a.real.bits, kind.b.real.bits))),
+        solution.pingpong or resident > 1,
+        hopper and consumer_rows(solution) * solution.tile[1] >= 128 * 192,
+        *(hopper and (guarded or copied) for copied in (a_copied, b_copied)),
+        *(hopper * (LINE_BYTES if solution.prepare == "align" else 16), guarded),
+        *calibration.kernels.get(kernel_name(kind, solution, target), (1, 1, 1)),
+    ]
+
+
+def kernels_of(kind: ProblemType, solutions: Sequence[Solution], target: Target) -> Kernels:
+    calibration = calibration_of(target)
+    columns = np.array([_facts(kind, solution, target, calibration) for solution in solutions], float).T.copy()
+    return Kernels(*columns[:-3], columns[-3:])  # type: ignore[call-arg]
+
+
+class Terms(NamedTuple):
+    """The parts of the estimate that depend on the type and the alignments, but on no size."""
+
+    kernels: Kernels
+    matrix: Any  # a step's time in the matrix unit
+    a_row: Any  # a step's time to fetch one row of a
+    b_row: Any
+    issue: Any  # a step's time to issue narrow loads
+    wait: Any  # a step's latency, with one program on the CU
+    tile: Any
+    shown: Any  # the part of it that counts for each tile but the last
+    meeting: Any  # for a split tile: at once, and for each part
+    part: Any
+    a_copy: Any  # for an element
+    b_copy: Any
+    start: Any
+
+
+def terms_of(kind: ProblemType, alignments: Sequence[int], kernels: Kernels, rates: Rates, target: Target) -> Terms:
+    k, portable, area = kernels, 1 - kernels.hopper, kernels.block_m * kernels.block_n
+    share = np.array([rates.matrix_share, rates.portable_share, rates.fma_share])[k.unit.astype(int)]
+    matrix = k.peak_step / share * (1 + rates.narrow_part * k.parts_per_column)
+    matrix += rates.promotion * k.promotions + rates.decoding * k.decoded
+    rows, copies, issue, narrowest = [], [], 0.0, 16
+    for dtype, alignment, side, row_bytes, always in zip(
+        (kind.a, kind.b),
+        alignments,
+        (k.block_m, k.block_n),
+        (k.a_bytes, k.b_bytes),
+        (k.a_copied, k.b_copied),
+        strict=False,
+    ):
+        copied = np.maximum(always, alignment < k.least_alignment)
+        straddle = {16: rates.straddle_16, 32: rates.straddle_32, 64: rates.straddle_64}.get(alignment, 1.0)
+        rows.append(row_bytes / rates.cache_bytes * (1 + (straddle - 1) * (1 - copied)))
+        copies.append(copied * (dtype.bits / 8 + row_bytes / k.block_k) / (rates.copy_share * target.memory_tbps * 1e6))
+        per_element = 0 if alignment >= 16 else rates.word_load if alignment >= 4 else rates.element_load
+        issue, narrowest = issue + portable * side * k.block_k * per_element, min(narrowest, alignment)
+    wait = np.where(portable * (narrowest < 4), rates.unpipelined, rates.latency / k.depth)
+    store = (
+        kind.out.bits
+        / 8
+        * rates.store_byte
+        * (1 + kind.epilogue.c)
+        * (1 if alignments[2] >= 16 else rates.unaligned_store)
+    )
+    stores = (rates.tile + area * store) * k.factors[1]
+    activation = area * rates.activation * bool(kind.epilogue.activation) * np.where(k.tight, rates.spilling, 1)
+    start = np.where(k.hopper, rates.hopper_launch, rates.launch) * k.factors[2] + rates.guard_launches * k.guarded
+    return Terms(
+        k,
+        *(time * k.factors[0] for time in (matrix, *rows, issue, wait)),
+        stores + activation,
+        np.where(k.overlaps, stores * rates.hidden + activation * rates.hidden_activation, stores + activation),
+        rates.split,
+        4 * area * rates.split_byte,
+        *copies,
+        start + rates.copy_launch * (copies[0] + copies[1] > 0),
+    )
+
+
+def _slowest(x: Any, y: Any) -> Any:
+    """Near the larger of two times, and over it where they are close, since they never overlap perfectly."""
+    x, y = x * x, y * y
+    return np.sqrt(np.sqrt(x * x + y * y))
+
+
+def times_us(problem: Problem, terms: Terms, rates: Rates, target: Target) -> Any:
+    """This follows `waves.divide`. Groups count as a batch of their mean size."""
+    k, cus, width = terms.kernels, target.cus, 2 if problem.type.a.is_complex else 1
+    m, n, depth, batch = max(problem.m, 1), max(problem.n, 1) * width, max(problem.k, 1) * width, max(problem.batch, 1)
+    if problem.type.grouping:
+        m = max(1, problem.flops / (2 * n * depth * batch))
+    down, across = np.ceil(m / k.block_m), np.ceil(n / k.block_n)
+    tiles, steps = down * across * batch, np.ceil(depth / k.block_k)
+    part_steps = np.ceil(steps / k.split)
+    split = np.ceil(steps / part_steps)
+    whole = np.where(split > 1, np.floor(tiles / cus) * k.tail_only, tiles / cus)  # in waves
+    parts = (tiles / cus - whole) * split
+    whole_waves, part_waves = np.ceil(whole), np.ceil(parts - 1e-9)
+    waves = whole_waves + part_waves
+    busiest = whole_waves * steps + part_waves * part_steps
+    run = busiest - rates.crowding * (busiest - tiles * steps / cus)
+
+    step = _slowest(terms.matrix + terms.issue, m / down * terms.a_row + n / across * terms.b_row)
+    loop = _slowest(run * step, busiest * terms.wait / np.minimum(waves, k.resident))
+    epilogues = (waves - 1) * terms.shown
+    a_bytes, b_bytes = across * (batch * steps) * k.a_bytes, down * (batch * steps) * k.b_bytes  # for one row
+    padded = (down * k.block_m - m) * a_bytes + (across * k.block_n - n) * b_bytes
+    traffic = problem.bytes + rates.padding * k.hopper * padded + rates.rereading * (m * a_bytes + n * b_bytes)
+    memory = traffic / (rates.memory_share * target.memory_tbps * 1e6)
+    copies = batch * depth * (m * terms.a_copy + n * terms.b_copy)
+    meetings = part_waves * (terms.meeting + terms.part * split) + 1e-3 * k.split
+    return terms.start + copies + _slowest(loop + epilogues, memory) + terms.tile + meetings
 
 
 def estimate_us(problem: Problem, solutions: Sequence[Solution], target: Target) -> list[float]:
-    divisions = [(solution, divide(problem, solution, target)) for solution in solutions]
-    return [2 + cdiv(d.units, target.cus) * d.part_steps * s.block_m * 0.002 + (d.split > 1) for s, d in divisions]
+    if not solutions:
+        return []
+    rates, kernels = calibration_of(target).rates, kernels_of(problem.type, solutions, target)
+    return times_us(problem, terms_of(problem.type, problem.alignments, kernels, rates, target), rates, target).tolist()

@@ -148,7 +148,9 @@ def _hopper(kind: ProblemType, solution: Solution, target: Target) -> str | None
         return f"the Hopper kernel does not run on {target.name}"
     if kind.a.is_complex or math is DType.FP64 or kind.out.bits > 32 or kind.grouping == "list":
         return "the Hopper kernel has no complex, fp64 or list form"
-    if solution.prepare not in {DType.FP32: ("planes",), DType.TF32: ("none", "align", "fp16")}.get(math, ("none", "align")):
+    if solution.prepare not in {DType.FP32: ("planes",), DType.TF32: ("none", "align", "fp16")}.get(
+        math, ("none", "align")
+    ):
         return f"the preparation {solution.prepare!r} does not serve {math}"
     if kind.grouping and (solution.swap or solution.prepare != "none"):
         return "a grouped problem can neither swap nor prepare its operands"

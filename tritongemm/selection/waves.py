@@ -25,10 +25,14 @@ def cdiv(a: int, b: int) -> int:
 
 
 def resident_programs(kind: ProblemType, solution: Solution, target: Target) -> int:
-    """The programs of the persistent Hopper kernel that fit on one SM."""
-    return (
-        2 if solution.num_warps == 4 and 2 * shared_bytes(kind, solution, target) <= target.shared_bytes - 1024 else 1
-    )
+    """The programs that fit on one CU. For the portable kernel, registers are an estimate."""
+    by_memory = (target.shared_bytes + 1024) // (shared_bytes(kind, solution, target) + 1024)
+    if solution.kernel == "hopper":
+        return 2 if solution.num_warps == 4 and by_memory > 1 else 1
+    threads = solution.num_warps * target.wave_size
+    registers = 64 + solution.block_m * solution.block_n // threads
+    by_registers = 4 * solution.waves_per_eu // solution.num_warps or target.register_bytes // (4 * registers * threads)
+    return max(1, min(by_memory, by_registers))
 
 
 def divide(problem: Problem, solution: Solution, target: Target) -> Division:

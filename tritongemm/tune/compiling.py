@@ -69,10 +69,10 @@ def enter(task: Task) -> tuple[Problem, list[Entrant]]:
     built_in, untuned = [], selector_for(target).choose(problem).solution
     if task.search != "forks":
         built_in = [untuned] if can_win(untuned) else []
-        candidates = list(filter(can_win, searched(problem, target)))
+        candidates = list(filter(can_win, searched(problem, target, task.search == "served")))
         if task.search == "exhaustive":
             built_in += candidates
-        elif task.search == "auto" or not built_in:
+        elif task.search in ("auto", "served") or not built_in:
             estimates = dict(zip(candidates, estimate_us(problem, candidates, target), strict=True))
             kernels = KERNELS if task.depth == "measure" else _KERNELS_WITHOUT_A_GPU
             built_in += shortlist(estimates, lambda solution: entrant(solution).kernels or None, kernels)

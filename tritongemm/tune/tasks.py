@@ -10,7 +10,7 @@ from tritongemm.core import Problem, Solution, Target
 from tritongemm.formats.workload import Settings
 from tritongemm.selection.table import Row, Size
 
-SEARCHES = ("auto", "forks", "exhaustive")
+SEARCHES = ("auto", "forks", "exhaustive", "served")
 INTERPRETER = -1  # in the place of a GPU's index
 TORCH = "torch"  # the mark of a worker that is running torch's own calls
 

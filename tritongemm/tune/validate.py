@@ -13,8 +13,8 @@ from torch import Tensor
 from tritongemm.core import DType, Solution, Target
 from tritongemm.runtime.arguments import Arguments, dtype_of
 from tritongemm.runtime.checks import tensors_of
-from tritongemm.runtime.dispatch import run
 from tritongemm.runtime.elements import cast, values_of
+from tritongemm.runtime.execution import run
 from tritongemm.runtime.lists import run_list
 from tritongemm.tune.data import Data
 from tritongemm.tune.tolerance import PEAK_TO_RMS, Bound, bias_gradient_bound, bounds

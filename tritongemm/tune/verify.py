@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from tritongemm.core import DType, Epilogue, InputError, Problem, ProblemType, Scale, target_named
+from tritongemm.core import InputError, Problem, target_named
+from tritongemm.core.keys import type_from_key
 from tritongemm.selection.table import Row, Size, Stamp, Table
 from tritongemm.tune.session import Listener, Session
 from tritongemm.tune.tasks import Case, Depth, Outcome, Task
-
-_OPERAND = r"(\w+)(?:>(\w+))?(?:/(\S+))?"
-_KEY = re.compile(rf"{_OPERAND} {_OPERAND} ([NT])([NT])(?: grouped=(list|rows))? -> (\w+)(.*)")
 
 
 class Finding(NamedTuple):
@@ -21,43 +18,6 @@ class Finding(NamedTuple):
     after: Row | None
     verdict: str  # "ok", "slower", "unchecked", or the status of a solution that did not pass
     reason: str = ""
-
-
-def type_from_key(key: str) -> ProblemType:
-    """The inverse of ProblemType.key."""
-
-    def scale(text: str | None) -> Scale | None:
-        if text is None:
-            return None
-        block, _, dtype = text.partition(":")
-        rows, k = (0 if side == "all" else int(side) for side in block.split("x"))
-        return Scale(rows, k, DType.parse(dtype or DType.FP32))
-
-    try:
-        parts: Any = _KEY.fullmatch(key).groups()  # type: ignore[union-attr]
-        a, round_a, scale_a, b, round_b, scale_b, b_layout, a_layout, grouping, out, rest = parts
-        words: dict[str, Any] = {
-            name: value or True for name, _, value in (word.partition("=") for word in rest.split())
-        }
-        if "bias_dtype" in words:
-            words["bias_dtype"] = DType.parse(words["bias_dtype"])
-        return ProblemType(
-            a=DType.parse(a),
-            b=DType.parse(b),
-            out=DType.parse(out),
-            a_along_k=a_layout == "N",
-            b_along_k=b_layout == "T",
-            round_a=round_a and DType.parse(round_a),
-            round_b=round_b and DType.parse(round_b),
-            scale_a=scale(words.pop("scale_a", scale_a)),
-            scale_b=scale(words.pop("scale_b", scale_b)),
-            conjugate_a=words.pop("conjugate_a", False),
-            conjugate_b=words.pop("conjugate_b", False),
-            grouping=grouping,
-            epilogue=Epilogue(**words),
-        )
-    except (AttributeError, TypeError, ValueError):
-        raise ValueError(f"{key!r} is no problem type") from None
 
 
 def _problem(key: str, size: Size) -> Problem:

@@ -1,0 +1,83 @@
+"""Fit gfx942's rates to the tiles that hipBLASLt ships, on every other row, and score them on the rest.
+
+python scripts/fit_gfx942.py WINNERS.csv [--score-only]
+
+The CSV has the columns dtype, trans, m, n, batch, k, mt0 and mt1, in BLAS axes. No time in it was measured here.
+"""
+
+import csv
+import json
+import sys
+
+import numpy as np
+
+from tritongemm.core import DType, Problem, ProblemType, target_named
+from tritongemm.core.dtypes import default_out_type
+from tritongemm.selection.candidates import served
+from tritongemm.selection.cost import CALIBRATION, Rates, calibration_of, kernels_of, terms_of, times_us
+
+TARGET = target_named("gfx942")
+# The rates that decide between tiles, each within what the hardware allows.
+BOUNDS = {
+    "portable_share": (0.4, 0.9),
+    "cache_bytes": (2e4, 1.3e5),
+    "latency": (0.2, 2.5),
+    "crowding": (0.01, 0.7),
+    "rereading": (0.02, 0.5),
+    "tile": (0.05, 3.0),
+    "split": (0.5, 8.0),
+    "split_byte": (2e-6, 1e-4),
+    "store_byte": (5e-6, 2e-4),
+    "word_load": (1e-6, 1e-4),
+    "element_load": (2e-6, 2e-4),
+}
+FIXED = Rates(launch=3.0, memory_share=0.8, straddle_16=1.0, straddle_32=1.0, straddle_64=1.0)
+
+
+def case(row: dict[str, str]) -> tuple:
+    dtype = TARGET.fp8[0] if row["dtype"] == "fp8" else DType.parse(row["dtype"])
+    kind = ProblemType(dtype, dtype, default_out_type(dtype, dtype), row["trans"][1] == "N", row["trans"][0] == "T")
+    problem = Problem(kind, *(int(row[name]) for name in ("n", "m", "k", "batch")))
+    return problem, kernels_of(kind, served(kind, TARGET), TARGET), int(row["mt0"]) * int(row["mt1"])
+
+
+def misses(cases: list[tuple], rates: Rates) -> np.ndarray:
+    """By how many doublings each chosen tile's area is off."""
+    found, terms = [], {}
+    for problem, kernels, area in cases:
+        if (key := (problem.type, problem.alignments)) not in terms:
+            terms[key] = terms_of(*key, kernels, rates, TARGET)
+        best = times_us(problem, terms[key], rates, TARGET).argmin()
+        found.append(abs(np.log2(kernels.block_m[best] * kernels.block_n[best] / area)))
+    return np.array(found)
+
+
+def fit(cases: list[tuple]) -> Rates:
+    def loss(rates: Rates) -> float:
+        off = misses(cases, rates)
+        return (off > 1).mean() + 0.15 * off.mean()
+
+    random, best = np.random.default_rng(0), FIXED
+    least = loss(best)
+    for _ in range(800):
+        names = random.choice(list(BOUNDS), 3)
+        trial = best._replace(
+            **{n: float(np.clip(getattr(best, n) * np.exp(random.normal(0, 0.5)), *BOUNDS[n])) for n in names}
+        )
+        if (value := loss(trial)) <= least:
+            best, least = trial, value
+    return Rates(*(float(f"{value:.4g}") for value in best))
+
+
+if __name__ == "__main__":
+    with open(sys.argv[1], encoding="utf-8-sig") as file:
+        every = [case(row) for row in csv.DictReader(file)]
+    rates = calibration_of(TARGET).rates
+    if "--score-only" not in sys.argv:
+        rates = fit(every[::2])
+        (CALIBRATION / "gfx942.json").write_text(json.dumps({"rates": rates._asdict(), "kernels": {}}, indent=2) + "\n")
+    scores = {
+        name: {"rows": len(rows), "within_2x": round((misses(rows, rates) <= 1).mean(), 4)}
+        for name, rows in (("fitted", every[::2]), ("held_out", every[1::2]))
+    }
+    print(json.dumps(scores))

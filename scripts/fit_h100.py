@@ -1,0 +1,82 @@
+"""Fit the H100's rates and kernel factors to recorded timings. It needs scipy, and no GPU.
+
+python scripts/fit_h100.py results/published/h100/timings_fitted.json.gz [--hold-out]
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+from scipy.optimize import least_squares
+from scipy.sparse import lil_matrix
+
+from tritongemm.bench.recorded import Recording, read_recordings
+from tritongemm.core import target_named
+from tritongemm.selection.candidates import searched
+from tritongemm.selection.cost import CALIBRATION, Rates, kernel_name, kernels_of, terms_of, times_us
+
+TARGET = target_named("sm_90")
+FAR = 1.6  # of a solution this much slower than the best, the model need only know that it is
+SHARED_ERROR = 0.75  # the part of a problem's mean error that is forgiven, since it changes no ranking
+FACTOR_PULL, RATE_PULL = 0.25, 0.05  # toward 1, and toward the defaults
+
+
+def fit(recordings: list[Recording]) -> tuple[Rates, dict[str, list[float]]]:
+    names: dict[str, int] = {}
+    cases = []
+    for recording in recordings:
+        problem, known = recording.problem, set(searched(recording.problem, TARGET))
+        if not (near := {solution: time for solution, time in recording.times.items() if solution in known}):
+            continue
+        which = [names.setdefault(kernel_name(problem.type, solution, TARGET), len(names)) for solution in near]
+        times = np.array(list(near.values()))
+        cases.append((problem, kernels_of(problem.type, list(near), TARGET), np.array(which), times))
+    count = len(Rates())
+
+    def unpack(logs: np.ndarray) -> tuple[Rates, np.ndarray]:
+        return Rates(*(np.exp(logs[:count]) * Rates()).tolist()), np.exp(logs[count:]).reshape(-1, 3)
+
+    def errors(logs: np.ndarray) -> list[np.ndarray]:
+        rates, factors = unpack(logs)
+        found = []
+        for problem, kernels, which, times in cases:
+            terms = terms_of(
+                problem.type, problem.alignments, kernels._replace(factors=factors[which].T), rates, TARGET
+            )
+            estimates, far = times_us(problem, terms, rates, TARGET), FAR * times.min()
+            found.append(np.log(estimates / np.where(times > far, np.minimum(estimates.clip(far), times), times)))
+        return found
+
+    logs, weights = np.zeros(count + 3 * len(names)), np.concatenate([(t.min() / t).clip(1 / FAR) for *_, t in cases])
+    which, pull = (
+        np.concatenate([case[2] for case in cases]),
+        np.r_[[RATE_PULL] * count, [FACTOR_PULL] * 3 * len(names)],
+    )
+    touches = lil_matrix((len(which) + len(logs), len(logs)), dtype=int)
+    touches[: len(which), :count] = 1
+    for column in range(3):
+        touches[np.arange(len(which)), count + 3 * which + column] = 1
+    touches[len(which) + np.arange(len(logs)), np.arange(len(logs))] = 1
+    offsets = np.zeros(len(which))
+    for _ in range(4):
+
+        def residuals(x: np.ndarray, offsets: np.ndarray = offsets) -> np.ndarray:
+            return np.r_[(np.concatenate(errors(x)) - offsets) * weights, pull * x]
+
+        logs = least_squares(residuals, logs, jac_sparsity=touches, loss="soft_l1", f_scale=0.05, max_nfev=8).x
+        means = (
+            np.full(len(e), np.average(e, weights=(c[3].min() / c[3]) ** 4))
+            for e, c in zip(errors(logs), cases, strict=True)
+        )
+        offsets = SHARED_ERROR * np.concatenate(list(means))
+    rates, factors = unpack(logs)
+    return rates, dict(zip(names, factors.round(3).tolist(), strict=True))
+
+
+if __name__ == "__main__":
+    recorded = read_recordings(Path(sys.argv[1]))
+    rates, kernels = fit([each for i, each in enumerate(recorded) if i % 3 or "--hold-out" not in sys.argv])
+    lines = ",\n".join(f"  {json.dumps(name)}: {json.dumps(factors)}" for name, factors in sorted(kernels.items()))
+    rounded = json.dumps({name: float(f"{value:.4g}") for name, value in rates._asdict().items()}, indent=2)
+    (CALIBRATION / "sm_90.json").write_text(f'{{"rates": {rounded},\n"kernels": {{\n{lines}\n}}}}\n')
