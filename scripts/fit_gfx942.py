@@ -21,6 +21,8 @@ TARGET = target_named("gfx942")
 BOUNDS = {
     "portable_share": (0.4, 0.9),
     "cache_bytes": (2e4, 1.3e5),
+    "step": (0.005, 0.5),
+    "memory_share": (0.5, 0.95),
     "latency": (0.2, 2.5),
     "crowding": (0.01, 0.7),
     "rereading": (0.02, 0.5),
@@ -59,7 +61,7 @@ def fit(cases: list[tuple]) -> Rates:
 
     random, best = np.random.default_rng(0), FIXED
     least = loss(best)
-    for _ in range(800):
+    for _ in range(2000):
         names = random.choice(list(BOUNDS), 3)
         trial = best._replace(
             **{n: float(np.clip(getattr(best, n) * np.exp(random.normal(0, 0.5)), *BOUNDS[n])) for n in names}

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tritongemm.cli import capture, conformance, report, table, tune
+from tritongemm.cli import bench, capture, conformance, report, table, tune
 from tritongemm.cli.console import say
 from tritongemm.core import VERSION, InputError
 
@@ -22,6 +22,7 @@ app = typer.Typer(no_args_is_help=True, **_STYLE)
 app.command()(tune.tune)
 app.add_typer(table.app, name="table")
 app.command()(conformance.conformance)
+app.command()(bench.bench)
 app.command()(capture.capture)
 app.command()(report.report)
 

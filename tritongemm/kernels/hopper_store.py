@@ -44,9 +44,16 @@ def _row_layout(width: int, vector: int) -> gl.BlockedLayout:
 
 @gluon.jit
 def _write(
-    values: gl.tensor, index: gl.constexpr, row: gl.tensor, column: gl.tensor, out: tma.tensor_descriptor, staging: gl.shared_memory_descriptor,
-    epilogue: Epilogue, work: Work, config: Config,
-) -> None:  # fmt: skip
+    values: gl.tensor,
+    index: gl.constexpr,
+    row: gl.tensor,
+    column: gl.tensor,
+    out: tma.tensor_descriptor,
+    staging: gl.shared_memory_descriptor,
+    epilogue: Epilogue,
+    work: Work,
+    config: Config,
+) -> None:
     buffer = staging.index(index % 2)
     matrix = as_matrix(buffer, config.store_columns)
     if given(out):
@@ -66,9 +73,16 @@ def _write(
 
 @gluon.jit
 def store_tile(
-    sums: gl.tuple, out: tma.tensor_descriptor, staging: gl.shared_memory_descriptor, epilogue: Epilogue, schedule: Schedule, partials: Partials, work: Work,
-    top: gl.constexpr, config: Config,
-) -> None:  # fmt: skip
+    sums: gl.tuple,
+    out: tma.tensor_descriptor,
+    staging: gl.shared_memory_descriptor,
+    epilogue: Epilogue,
+    schedule: Schedule,
+    partials: Partials,
+    work: Work,
+    top: gl.constexpr,
+    config: Config,
+) -> None:
     width: gl.constexpr = config.store_width
     across: gl.constexpr = config.block_n // width
     layout: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, width, 16])

@@ -203,7 +203,7 @@ def decoded_sums(
 
 @gluon.jit
 def mended_sums(a: Source, b: Source, work: Work, sums: gl.tuple, top: gl.constexpr, config: Config) -> gl.tuple:
-    """TMA rounds fp32's largest values to a TF32 Inf. So sums that are not all finite are redone, slowly, without it."""
+    """TMA rounds fp32's largest values to a TF32 Inf. So sums that are not all finite are redone without it."""
     parts: gl.constexpr = len(config.parts)
     if not all_finite(sums):
         sums = [gl.full_like(x, 0) for x in sums]

@@ -108,7 +108,8 @@ def _direct(launch: Launch, compiled: CompiledKernel, launcher: Any) -> Bound:
         fixed += [launcher.launch_cooperative_grid, launcher.launch_pdl, None, None]
         launcher = launcher.launch
     fixed += [compiled.packed_metadata, None, None, None]
-    patches, maps = [], []
+    patches: list[tuple[int, int, int]] = []
+    maps: list[tuple[int, int, int, Callable[[int], Any]]] = []
     for _, leaf in leaves(launch.arguments):
         if type(leaf) is Descriptor:
             encode = _tensor_maps(leaf, compiled.metadata.tensordesc_meta[len(maps)])

@@ -20,6 +20,7 @@ from tritongemm.runtime.packed import Packed
 from tritongemm.selection.waves import cdiv
 
 Allocator = Callable[[str, int, torch.dtype], Tensor]  # from an argument's name, a count and a type to a flat tensor
+_DENSE = Storage()
 
 
 def on_device(device: torch.device | str) -> Allocator:
@@ -70,7 +71,7 @@ def _single(problem: Problem, allocate: Allocator) -> Arguments:
     real = DType.FP64 if kind.out.real is DType.FP64 else DType.FP32
 
     def matrix(
-        name: str, dtype: DType, shape: tuple[int, ...], storage: Storage = Storage(), row_major: bool = True
+        name: str, dtype: DType, shape: tuple[int, ...], storage: Storage = _DENSE, row_major: bool = True
     ) -> Any:
         *front, outer, inner = shape if row_major else (*shape[:-2], shape[-1], shape[-2])
         bits = min(dtype.bits, 8)  # packed values are counted in bytes

@@ -202,7 +202,7 @@ def _matrix(name: str, x: Any, grid: _Grid, batch: tuple[int, ...], out: DType) 
         out if x is None else dtype_of(x.dtype),
         (prod(batch), rows, columns),
         (between, down, across),
-        misalignment=address % 16,
+        misalignment=int(address) % 16,
         blocks=grid.blocks,
         packed_axis=x.axis + 3 if isinstance(x, Packed) else None,
         conjugate=x is not None and data.is_conj(),

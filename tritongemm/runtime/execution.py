@@ -48,7 +48,7 @@ def run(
     plan = plan or find_plan(key, arguments, backend, solution, target)
     if plan is through_copies or overlaps_an_input(arguments):
         return through_copies(arguments, lambda simpler: run(simpler, backend, solution, target))
-    if type(plan) is not Plan:
+    if not isinstance(plan, Plan):
         return plan(arguments)
     try:
         return _launch(plan, arguments)

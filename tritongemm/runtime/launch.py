@@ -109,7 +109,7 @@ def _assumptions(leaf: Any) -> Any:
 
 @functools.cache
 def _hash_kernels() -> list[str]:
-    """Triton's hash of a kernel depends on which others it hashed before. A fixed order lets processes share a cache."""
+    """A kernel's hash depends on which others Triton hashed before. A fixed order lets processes share a cache."""
     return [kernel.cache_key for kernel in (portable_gemm, marked_gemm, hopper_gemm, prepare, settle, sum_rows)]
 
 

@@ -86,7 +86,7 @@ def _with_output(member: Arguments) -> Arguments:
         return member
     a, b = member.a, member.b
     if getattr(a, "ndim", 0) == getattr(b, "ndim", 0) == 2:
-        shape = a.shape[0], b.shape[1]
+        shape: tuple[int, ...] = a.shape[0], b.shape[1]
     else:
         shape = check(member)
     return member._replace(out=torch.empty(shape, dtype=torch_dtype(out_type(member)), device=a.device))

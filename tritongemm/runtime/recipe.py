@@ -110,7 +110,7 @@ class Recipe:
             division.part_steps,
             self.solution.group_m,
         )
-        return Schedule(*sizes, *map(Integer, counts), groups)
+        return Schedule._make([*sizes, *map(Integer, counts), groups])
 
     def partials(self, division: Division, shares: int = 1) -> Partials:
         split_tiles = division.tiles - division.whole

@@ -56,9 +56,10 @@ _PLANES = _parse("portable", "16x64x64 w4 s4 swap, 32x64x64 w4 s4 swap, 64x64x64
 _LARGE = _parse("portable", "16x64x128 w4 s5 swap, 128x64x64 w4 s3, 128x128x64 w8 s3, 128x256x64 w8 s3")
 _CDNA = _parse(
     "portable",
-    """16x16x256 w1 s2, 16x32x256 w2 s2, 32x16x256 w2 s2, 16x64x128 w4 s2, 64x16x128 w4 s2, 32x32x256 w4 s2,
+    """16x32x256 w2 s2, 32x16x256 w2 s2, 16x64x128 w4 s2, 64x16x128 w4 s2, 32x32x256 w4 s2,
     16x128x64 w4 s2, 128x16x64 w4 s2, 32x64x128 w4 s2, 64x32x128 w4 s2, 64x64x128 w4 s2, 64x128x64 w4 s2,
-    128x64x64 w4 s2, 128x128x64 w4 s2, 128x256x64 w8 s2, 256x128x64 w8 s2, 256x256x32 w8 s2""",
+    128x64x64 w4 s2, 96x128x64 w4 s2, 128x96x64 w4 s2, 128x128x64 w4 s2, 16x256x64 w4 s2, 256x16x64 w4 s2,
+    48x64x128 w4 s2, 64x48x128 w4 s2, 128x256x64 w8 s2, 256x128x64 w8 s2, 256x256x32 w8 s2""",
 )
 
 
@@ -105,11 +106,11 @@ def _cdna(kind: ProblemType, target: Target, searching: bool) -> Iterator[Soluti
             tile.block_m * tile.block_n * (2 if math is DType.FP64 else 1) // (tile.num_warps * target.wave_size)
         )
         plain = kind.a is kind.b and not (kind.a.is_complex or kind.a.is_packed or kind.scale_a or kind.scale_b)
-        if registers > (128 if plain and math.bits == 16 else 64):
+        if registers > (128 if plain and math.bits <= 32 else 64):
             continue  # these spill
         yield (solution := replace(tile, mfma=16, kpack=kpack, waves_per_eu=2 * (tile.num_warps == 8)))
         if searching:
-            yield from (replace(solution, **change) for change in ({"mfma": 32}, {"kpack": 1}, {"waves_per_eu": 2}))
+            yield from (replace(solution, mfma=32), replace(solution, kpack=1), replace(solution, waves_per_eu=2))
 
 
 def _templates(kind: ProblemType, target: Target, searching: bool) -> Iterable[Solution]:

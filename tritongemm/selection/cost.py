@@ -34,6 +34,7 @@ class Rates(NamedTuple):
     matrix_share: float = 0.85  # of the peak rate
     portable_share: float = 0.7
     fma_share: float = 0.3
+    step: float = 0.01  # the barriers of a portable step
     promotion: float = 0.05  # for a step
     narrow_part: float = 12.0  # each wgmma reads its slab again, which takes as long as this many columns
     decoding: float = 1e-5  # for a weight
@@ -167,7 +168,7 @@ def terms_of(kind: ProblemType, alignments: Sequence[int], kernels: Kernels, rat
     k, portable, area = kernels, 1 - kernels.hopper, kernels.block_m * kernels.block_n
     share = np.array([rates.matrix_share, rates.portable_share, rates.fma_share])[k.unit.astype(int)]
     matrix = k.peak_step / share * (1 + rates.narrow_part * k.parts_per_column)
-    matrix += rates.promotion * k.promotions + rates.decoding * k.decoded
+    matrix += rates.promotion * k.promotions + rates.decoding * k.decoded + rates.step * portable
     rows, copies, issue, narrowest = [], [], 0.0, 16
     for dtype, alignment, side, row_bytes, always in zip(
         (kind.a, kind.b),
@@ -196,12 +197,17 @@ def terms_of(kind: ProblemType, alignments: Sequence[int], kernels: Kernels, rat
     start = np.where(k.hopper, rates.hopper_launch, rates.launch) * k.factors[2] + rates.guard_launches * k.guarded
     return Terms(
         k,
-        *(time * k.factors[0] for time in (matrix, *rows, issue, wait)),
+        matrix * k.factors[0],
+        rows[0] * k.factors[0],
+        rows[1] * k.factors[0],
+        issue * k.factors[0],
+        wait * k.factors[0],
         stores + activation,
         np.where(k.overlaps, stores * rates.hidden + activation * rates.hidden_activation, stores + activation),
         rates.split,
         4 * area * rates.split_byte,
-        *copies,
+        copies[0],
+        copies[1],
         start + rates.copy_launch * (copies[0] + copies[1] > 0),
     )
 
@@ -217,7 +223,7 @@ def times_us(problem: Problem, terms: Terms, rates: Rates, target: Target) -> An
     k, cus, width = terms.kernels, target.cus, 2 if problem.type.a.is_complex else 1
     m, n, depth, batch = max(problem.m, 1), max(problem.n, 1) * width, max(problem.k, 1) * width, max(problem.batch, 1)
     if problem.type.grouping:
-        m = max(1, problem.flops / (2 * n * depth * batch))
+        m = max(1, problem.flops // (2 * n * depth * batch))
     down, across = np.ceil(m / k.block_m), np.ceil(n / k.block_n)
     tiles, steps = down * across * batch, np.ceil(depth / k.block_k)
     part_steps = np.ceil(steps / k.split)

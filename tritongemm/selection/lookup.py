@@ -36,6 +36,16 @@ class Choice(NamedTuple):
     use_vendor: bool = False
 
 
+def _alike(family: str) -> str:
+    """Types of one width run at one speed, so they share their neighbours."""
+    return family.replace("bfloat16", "float16").replace("e5m2", "e4m3fn").replace("fnfnuz", "fnuz")
+
+
+def _counts(row: Row, target: Target) -> bool:
+    """A run with no GPU cannot validate the Hopper kernel, so its estimated winners are not the best there."""
+    return row.timing == "measured" or not target.is_hopper
+
+
 def _place(size: Size) -> tuple[float, ...]:
     return (*(log2(max(side, _LEAST_SIDE)) for side in size[:3]), log2(max(size[3], 1)))
 
@@ -49,8 +59,9 @@ class _Ranking:
             (table, size, row)
             for table in tables
             for key, grid in table.grids.items()
-            if key.partition(" -> ")[0] == kind.family
+            if _alike(key.partition(" -> ")[0]) == _alike(kind.family)
             for size, row in grid.items()
+            if _counts(row, target)
         ]
         built_in = served(kind, target)
         tuned = {
@@ -129,8 +140,8 @@ class Selector:
             ranking = self._ranking(problem.type, True)
             if found := self._exact(self.own, problem):
                 return found
-            if ranking.neighbours(problem) and (found := ranking.choose(problem)).source == "neighbours":
-                return found
+            if ranking.neighbours(problem) and (near := ranking.choose(problem)).source == "neighbours":
+                return near
         return self._exact(self.shipped, problem) or self._ranking(problem.type, False).choose(problem)
 
     def _exact(self, tables: Sequence[Table], problem: Problem) -> Choice | None:
@@ -148,7 +159,7 @@ class Selector:
                 f"{table.path}: {row.solution} cannot run {problem.type.key}: {reason}. The row is not used.",
                 stacklevel=2,
             )
-        return not reason and (problem.k > 0 or row.solution.kernel != "hopper")
+        return not reason and _counts(row, self.target) and (problem.k > 0 or row.solution.kernel != "hopper")
 
     def without_scratch(self, problem: Problem) -> Solution:
         """The best solution that is sure to need no memory beyond the output: portable, and not split."""

@@ -14,6 +14,7 @@ from tritongemm.core import DType
 from tritongemm.runtime import reference
 from tritongemm.runtime.arguments import Arguments, torch_dtype
 from tritongemm.runtime.checks import out_type, roundings, tensors_of, type_of
+from tritongemm.runtime.copies import with_changes
 from tritongemm.runtime.elements import cast
 from tritongemm.runtime.lists import members_of
 
@@ -31,7 +32,7 @@ def torch_tf32(allowed: bool) -> Iterator[None]:
 
 
 def rivals(arguments: Arguments) -> dict[str, Rival]:
-    """By name, each way that torch accepts for this call; each has run once. They return new tensors, and ignore `out`."""
+    """By name, each way that torch accepts for this call. Each has run once, and ignores `out`."""
     if type(arguments.a) is tuple:
         ways = rivals(members_of(arguments)[0])
         return {f"a loop of {name}": _for_each_member(way) for name, way in ways.items()}
@@ -88,7 +89,7 @@ def _matmul(x: Arguments) -> Tensor:
         return _finish(torch.matmul(x.a, x.b), x)
     add = torch.addmm if x.a.ndim == 2 else torch.baddbmm
     product = add(addend, x.a, x.b, alpha=x.alpha, beta=x.beta if name == "c" else 1)
-    return _finish(product, x._replace(alpha=1.0, **{name: None}))
+    return _finish(product, with_changes(x, {"alpha": 1.0, name: None}))
 
 
 def _scaled_mm(x: Arguments, one: Tensor) -> Tensor:

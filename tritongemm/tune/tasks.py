@@ -14,8 +14,9 @@ SEARCHES = ("auto", "forks", "exhaustive", "served")
 INTERPRETER = -1  # in the place of a GPU's index
 TORCH = "torch"  # the mark of a worker that is running torch's own calls
 
-# How far a solution is taken. "interpret" needs no GPU and ranks by the cost model; "validate" and "measure" need one.
-Depth = Literal["compile", "interpret", "validate", "measure"]
+# How far a solution is taken. "compile" needs no GPU, nor does "interpret", which ranks by the cost model. "build" also
+# makes the launchers of this machine's GPU, and "validate" and "measure" run on it.
+Depth = Literal["compile", "build", "interpret", "validate", "measure"]
 
 
 def digest(*parts: object) -> str:

@@ -92,10 +92,10 @@ class Tuner:
             problem, entrants = self._planners.call(ENTER, task)
         except JobFailed as failure:
             return Outcome(problem.type.key, size_of(problem), failure=str(failure))
-        entrants = self._compiled(task.case, entrants, for_launch=gpus is not None)
+        entrants = self._compiled(task.case, entrants, for_launch=gpus is not None or task.depth == "build")
         outcome = Outcome(problem.type.key, size_of(problem), tuple(entrant.trial for entrant in entrants))
         ready = [entrant for entrant in entrants if entrant.trial.status == "ok"]
-        if task.depth == "compile" or not ready:
+        if task.depth in ("compile", "build") or not ready:
             return outcome
         if gpus is None:
             return self._interpreted(task.case, ready, outcome)
