@@ -101,6 +101,8 @@ def store_tile(
         corners, finished = (), ()
         for index in gl.static_range(len(strips)):
             row, column = work.row + 64 * (top + index // across), work.column + width * (index % across)
+            # A strip that is a neighbour's goes beyond the edge, where nothing is read or stored.
+            row = gl.where((row < work.own_row) | (column < work.own_column), gl.cdiv(work.m, 64) * 64, row)
             corners += ((row, column),)
             finished += (finish(strips[index], row + rows, column + columns, work, epilogue),)
         for index in gl.static_range(len(strips)):

@@ -7,8 +7,8 @@ from triton.experimental.gluon.language.nvidia import hopper
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier
 
 from tritongemm.kernels.hopper_ring import Ring, Source, advance
-from tritongemm.kernels.memory import load, load_operand
-from tritongemm.kernels.numbers import all_finite, convert, decode
+from tritongemm.kernels.memory import load, load_bits, load_operand
+from tritongemm.kernels.numbers import all_finite, convert, decode, scaled_fp4_pairs
 from tritongemm.kernels.parameters import Config, given
 from tritongemm.kernels.schedule import Work
 
@@ -152,23 +152,41 @@ def promoted_sums(
 
 
 @gluon.jit
-def _by_block(x: gl.tensor, a: Source) -> gl.tensor:
+def _by_block(x: gl.tensor, a: Source, config: Config) -> gl.tensor:
     """A slab's K step as (row, scale block, element)."""
-    block: gl.constexpr = a.operand.scale.blocks[1] if a.operand.scale.blocks[1] < x.shape[1] else x.shape[1]
-    return gl.reshape(x, (64, x.shape[1] // block, block))
+    block: gl.constexpr = a.operand.scale.blocks[1]
+    blocks: gl.constexpr = config.block_k // block if block < config.block_k else 1
+    return gl.reshape(x, (64, blocks, x.shape[1] // blocks))
 
 
 @gluon.jit
-def _block_scales(a: Source, work: Work, row: gl.tensor, step: gl.tensor, like: gl.tensor) -> gl.tensor:
-    scales = 1.0
+def _scale_bytes(a: Source, work: Work, row: gl.tensor, step: gl.tensor, like: gl.tensor, config: Config) -> gl.tensor:
+    """A K step's MX scales, undecoded so that nothing waits for them yet."""
+    codes = 0
     if given(a.operand.scale):
-        blocks = _by_block(like, a)
+        blocks = _by_block(like, a, config)
         layout: gl.constexpr = gl.SliceLayout(2, blocks.type.layout)
         rows, columns = indices(blocks.shape[1], layout)
-        ks = (work.first_step + step) * like.shape[1] + columns * blocks.shape[2]
-        scales = load(a.operand.scale, work.batch, row + rows, ks, work.m, work.k)
-        scales = gl.where(ks < work.k, scales, 0.0).to(like.dtype)
-    return scales
+        ks = (work.first_step + step) * config.block_k + columns * (config.block_k // blocks.shape[1])
+        codes = load_bits(a.operand.scale, work.batch, row + rows, ks, work.m, work.k)
+    return codes
+
+
+@gluon.jit
+def _decoded(stored: gl.tensor, codes: gl.tensor, a: Source, dtype: gl.constexpr, config: Config) -> gl.tensor:
+    scales = gl.full_like(stored, 1, dtype=dtype)
+    if given(a.operand.scale):
+        blocks = _by_block(scales, a, config)
+        scales = blocks * decode(codes, a.operand.scale.dtype).to(dtype)[:, :, None]
+        scales = gl.convert_layout(gl.reshape(scales, stored.shape), stored.type.layout, assert_trivial=True)
+    if a.decoded.is_packed:
+        low, high = scaled_fp4_pairs(stored, scales)
+        x = gl.reshape(gl.join(low, high), (64, config.block_k))
+    elif given(a.operand.scale):
+        x = convert(decode(stored, a.decoded), dtype) * scales
+    else:
+        x = convert(decode(stored, a.decoded), dtype)
+    return x
 
 
 @gluon.jit
@@ -178,20 +196,14 @@ def decoded_sums(
 ) -> gl.tuple:  # fmt: skip
     """Decode narrow weights on their way to the registers, from which wgmma can take its first operand."""
     sums = _zeros(ring, config)[0]
-    dtype: gl.constexpr = ring.b[0].dtype
     layout: gl.constexpr = gl.DotOperandLayout(0, sums.type.layout, 2)
-    like, row = gl.full([64, config.block_k], 0, dtype, layout), work.row + 64 * top
-    ahead = _block_scales(a, work, row, 0, like)
+    stored_layout: gl.constexpr = gl.DotOperandLayout(0, sums.type.layout, a.decoded.bits // 4)
+    like, row = gl.full([64, ring.a.shape[3]], 0, gl.int8, stored_layout), work.row + 64 * top
+    ahead = _scale_bytes(a, work, row, 0, like, config)
     for step in range(work.steps):
-        scales, ahead = ahead, _block_scales(a, work, row, step + 1, like)
+        codes, ahead = ahead, _scale_bytes(a, work, row, step + 1, like, config)
         mbarrier.wait(ring.full.index(stage), phase)
-        stored = _left(a, ring, stage, top, 0, config)
-        if a.decoded.is_packed:
-            x = gl.fp4_to_fp(stored.load(gl.DotOperandLayout(0, sums.type.layout, 1)), dtype, 1)
-        else:
-            x = convert(decode(stored.load(layout), a.decoded), dtype)
-        if given(a.operand.scale):
-            x = gl.reshape(_by_block(gl.convert_layout(x, layout), a) * scales[:, :, None], like.shape)
+        x = _decoded(_left(a, ring, stage, top, 0, config).load(stored_layout), codes, a, ring.b[0].dtype, config)
         x = gl.convert_layout(x, layout, assert_trivial=True)
         running = hopper.warpgroup_mma(x, _right(b, ring, stage, 0, 0, config), sums, is_async=True)
         sums = hopper.warpgroup_mma_wait(0, (running,))

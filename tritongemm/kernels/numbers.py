@@ -92,6 +92,22 @@ def decode(stored: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def scaled_fp4_pairs(stored: tl.tensor, scales: tl.tensor) -> tl.tuple:
+    """Each byte's two fp4 values times its scale, in bf16, on Hopper. It is `decode` for both halves of a register."""
+    code: tl.constexpr = """{
+        .reg .b32 x, y;
+        mul.lo.u32 x, $2, 0x1001; and.b32 x, x, 0x000F000F;
+        mul.lo.u32 x, x, 0x1040; and.b32 x, x, 0x81C081C0;
+        mov.b32 y, 0x7E807E80; mul.rn.bf16x2 x, x, y;
+        mov.b32 y, {$3, $3}; mul.rn.bf16x2 x, x, y;
+        mov.b32 {$0, $1}, x;
+    }"""
+    return tl.inline_asm_elementwise(
+        code, "=h,=h,r,h", [stored.to(tl.uint32), scales], (tl.bfloat16, tl.bfloat16), True, 1
+    )
+
+
+@triton.jit
 def convert(x: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
     """To a type that holds the values exactly."""
     if x.dtype.is_fp8() and not dtype.is_fp16():

@@ -134,6 +134,8 @@ class Config(NamedTuple):
     slabs: int = 0  # 64-row slabs that one consumer holds
     parts: Any = None  # (first column, width) of each wgmma across the tile
     planes: int = 1
+    pull_m: int = 0  # edge tiles move inward in steps of so many rows, and columns; 0 leaves them
+    pull_n: int = 0
     prefetch_bytes: int = 0
     store_width: int = 0
     store_columns: bool = False  # TMA writes a column-major output, which a swap makes of a row-major one

@@ -20,6 +20,8 @@ class Work(NamedTuple):
     slot: Any  # which of the split tiles this is; negative for a whole tile
     part: Any
     live: Any  # false for the spare units of a grouped launch
+    own_row: Any  # where the outputs that are this tile's to store begin: past the corner, if it was pulled back
+    own_column: Any
 
 
 @triton.jit
@@ -44,6 +46,14 @@ def _group_extent(schedule: Schedule, group: tl.tensor, config: Config) -> tl.tu
         m = tl.minimum(tl.maximum(tl.load(schedule.groups + group, real, schedule.m), start), schedule.m)
         n, k = schedule.n, schedule.k * real
     return start, m, n, k, tl.cdiv(m - start, config.block_m) * tl.cdiv(n, config.block_n)
+
+
+@triton.jit
+def _pulled_back(corner: tl.tensor, end: tl.tensor, side: tl.constexpr, step: tl.constexpr) -> tl.tensor:
+    """Move an edge tile inward by whole steps. TMA fills zeros past an edge far more slowly than it loads."""
+    if step > 0:
+        corner = tl.maximum(tl.minimum(corner, tl.cdiv(end, step) * step - side), 0)
+    return corner
 
 
 @triton.jit
@@ -77,12 +87,14 @@ def locate(schedule: Schedule, unit: tl.tensor, cursor: tl.tuple, config: Config
 
     first_step, steps = part * schedule.part_steps, tl.cdiv(k, config.block_k)
     steps = tl.where(is_split, tl.minimum(schedule.part_steps, steps - first_step), steps)
-    return Work(batch, row, column, m, n, k, first_step, steps, slot, part, tile < tiles), cursor
+    top_row = _pulled_back(row, m, config.block_m, config.pull_m)
+    left_column = _pulled_back(column, n, config.block_n, config.pull_n)
+    return Work(batch, top_row, left_column, m, n, k, first_step, steps, slot, part, tile < tiles, row, column), cursor
 
 
 @triton.jit
 def is_marked(guard: Guard, work: Work) -> tl.tensor:
     """Whether the tile must be computed from the operands as they were given."""
-    row = work.batch * tl.cdiv(work.m, guard.block_m) + work.row // guard.block_m
-    column = work.batch * tl.cdiv(work.n, guard.block_n) + work.column // guard.block_n
+    row = work.batch * tl.cdiv(work.m, guard.block_m) + work.own_row // guard.block_m
+    column = work.batch * tl.cdiv(work.n, guard.block_n) + work.own_column // guard.block_n
     return tl.load(guard.rows + row) | tl.load(guard.columns + column) != 0

@@ -88,6 +88,7 @@ def _config(recipe: Recipe, out: Matrix) -> Config:
     solution = recipe.solution
     promote = promotes(recipe.given.problem.type, solution, recipe.views.target)
     widths, rows = column_parts(solution.tile[1], promote or recipe.math.is_integer), consumer_rows(solution)
+    strip = store_width(solution.tile[1], out.dtype.bits)
     return Config(
         *solution.tile,
         solution.block_k,
@@ -102,7 +103,9 @@ def _config(recipe: Recipe, out: Matrix) -> Config:
         slabs=rows // SLAB,
         parts=tuple(zip(accumulate(widths, initial=0), widths, strict=False)),
         planes=3 if solution.prepare == "planes" else 1,
-        store_width=store_width(solution.tile[1], out.dtype.bits),
+        pull_m=0 if recipe.call.grouping else SLAB,
+        pull_n=0 if recipe.operand("b").step_scale else strip,
+        store_width=strip,
         store_columns=out.contiguous_axis == 1 and _stores_by_tma(recipe, out),
         store_vector=vector(out) if out.contiguous_axis == 2 else 0,
     )

@@ -34,7 +34,12 @@ class Preparer:
     def readable(self, source: Matrix, operand: Operand, dtype: DType) -> Matrix:
         """The operand's values as a matrix of `dtype` that the Hopper kernel can read: `source` itself if possible."""
         along_k = source.contiguous_axis != 1 or dtype.bits != 16  # wgmma transposes only 16-bit types
-        same = dtype is source.dtype and operand.rounding in (None, DType.TF32) and not operand.scale
+        same = (
+            self.mode == "none"
+            and dtype is source.dtype
+            and operand.rounding in (None, DType.TF32)
+            and not operand.scale
+        )
         if same and fits_tma(source) and source.contiguous_axis == (2 if along_k else 1):
             if not self.aligns or source.strides[1 if along_k else 2] * source.item_bytes % LINE_BYTES == 0:
                 return source

@@ -17,6 +17,7 @@ from tritongemm.selection.legality import decodes_in_registers, least_block_k, r
 from tritongemm.selection.waves import divide
 
 SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 32, 64)
+_SMALL_OPERAND = 1 << 19  # elements
 
 
 def _parse(kernel: str, text: str) -> list[Solution]:
@@ -27,19 +28,19 @@ def _parse(kernel: str, text: str) -> list[Solution]:
 _HOPPER = _parse(
     "hopper",
     """16x64x256 w4 s5 swap, 32x64x128 w4 s4 swap, 64x64x128 w4 s6, 64x128x128 w4 s4, 160x128x64 w8 s5 swap,
-    128x192x64 w8 s5, 128x256x64 w8 s4""",
+    128x192x64 w8 s5 group_m=16, 128x256x64 w8 s4 group_m=16""",
 )
 _PINGPONG = _parse(
     "hopper",
-    """48x64x128 w4 s7 swap, 64x256x64 w8 s5 pingpong, 128x128x64 w8 s6 pingpong, 128x160x64 w8 s5 pingpong,
-    128x192x64 w8 s5 pingpong""",
+    """48x64x128 w4 s7 swap, 64x256x64 w8 s5 pingpong, 128x128x64 w8 s6 pingpong,
+    128x160x64 w8 s5 pingpong group_m=16, 128x192x64 w8 s5 pingpong group_m=16""",
 )
 # A consumer that promotes needs the other one at the tensor cores meanwhile, and ping-pong spills on 32-bit outputs.
 _COOPERATIVE = _parse("hopper", "128x64x128 w8 s4, 128x128x64 w8 s6, 128x160x64 w8 s5, 256x128x64 w8 s4")
 _HOPPER_SEARCHED = _parse(
     "hopper",
     """16x64x128 w4 s5 swap, 64x32x128 w4 s4, 64x64x128 w4 s6 swap, 64x96x128 w4 s5, 96x128x64 w8 s7 swap,
-    96x256x64 w8 s4 swap, 128x96x64 w8 s7, 128x224x64 w8 s4, 192x128x64 w8 s5 swap, 192x256x64 w8 s3 swap,
+    96x256x64 w8 s4 swap, 128x96x64 w8 s7, 128x224x64 w8 s4 group_m=16, 192x128x64 w8 s5 swap, 192x256x64 w8 s3 swap,
     256x192x64 w8 s3""",
 )
 _DECODING = _parse(
@@ -50,7 +51,8 @@ _DECODING = _parse(
 _SMALL = _parse(
     "portable",
     """16x16x64 w4 s1, 16x16x128 w4 s1, 16x16x256 w4 s1, 32x32x64 w4 s3, 64x64x32 w4 s2 waves_per_eu=4,
-    64x128x32 w8 s2 waves_per_eu=4, 64x64x64 w4 s3""",
+    64x128x32 w8 s2 waves_per_eu=4, 64x64x64 w4 s3, 128x32x32 w4 s2 waves_per_eu=4,
+    32x64x32 w4 s2 waves_per_eu=5""",
 )
 _PLANES = _parse("portable", "16x64x64 w4 s4 swap, 32x64x64 w4 s4 swap, 64x64x64 w4 s3")
 _LARGE = _parse("portable", "16x64x128 w4 s5 swap, 128x64x64 w4 s3, 128x128x64 w8 s3, 128x256x64 w8 s3")
@@ -121,9 +123,11 @@ def _templates(kind: ProblemType, target: Target, searching: bool) -> Iterable[S
     portable = [each for each in _SMALL if not (each.waves_per_eu and (math.bits != 16 or target.is_amd))]
     portable = [each for each in portable if math is not DType.FP32 or each.block_m <= 32 or target.is_amd]
     hopper = list(_hopper(kind, target, searching)) if target.is_hopper else []
-    if math is DType.FP32 and not target.is_amd and not kind.a.is_complex:
+    if math is DType.FP32 and not target.is_amd and not any(x and x.k for x in (kind.scale_a, kind.scale_b)):
         portable += [replace(each, prepare="planes") for each in _PLANES]
-    elif not any(not rejection(kind, _fitted(each, kind, target), target) for each in hopper):
+    elif math is not DType.FP32 and not any(
+        not rejection(kind, _fitted(each, kind, target), target) for each in hopper
+    ):
         portable += [each for each in _LARGE if each.block_n < 256 or (math.bits <= 16 and not target.is_amd)]
     return portable + hopper
 
@@ -135,10 +139,19 @@ def _built_in(kind: ProblemType, target: Target, searching: bool) -> tuple[Solut
     return tuple(replace(solution, split_k=split) for solution in legal for split in _splits(solution, kind, target))
 
 
+def is_outdone(kind: ProblemType, solution: Solution, target: Target) -> bool:
+    """Whether this portable solution is there only for small matrices, since the Hopper kernel has the rest."""
+    math = math_type(kind, target)
+    has_hopper = target.is_hopper and math.bits <= 32 and math is not DType.FP32 and kind.out.bits <= 32
+    return solution.kernel == "portable" and has_hopper and kind.grouping != "list"
+
+
+def is_small(problem: Problem) -> bool:
+    return max(problem.m, problem.n) * problem.k <= _SMALL_OPERAND
+
+
 def _splits(solution: Solution, kind: ProblemType, target: Target) -> tuple[int, ...]:
-    """Beside the Hopper kernel, the portable one splits only fp32 and what is not a plain product."""
-    outdone = target.is_hopper and solution.kernel == "portable" and math_type(kind, target).bits <= 16
-    return SPLITS[:1] if kind.grouping or outdone or solution.prepare == "align" else SPLITS
+    return SPLITS[:1] if kind.grouping or is_outdone(kind, solution, target) or solution.prepare == "align" else SPLITS
 
 
 def served(kind: ProblemType, target: Target) -> tuple[Solution, ...]:
@@ -158,6 +171,8 @@ def _is_sensible(problem: Problem, solution: Solution, target: Target) -> bool:
     split_units, crowd = division.units - division.whole, (2.3 if solution.kernel == "hopper" else 6) * target.cus
     useful = division.split == solution.split_k and 0 < split_units <= crowd
     if solution.split_k > 1 and not (useful and division.part_steps * solution.block_k >= 128):
+        return False
+    if is_outdone(problem.type, solution, target) and not is_small(problem):
         return False
     if solution.prepare == "align" and not 16 <= min(problem.alignments[:2]) < LINE_BYTES:
         return False

@@ -55,7 +55,7 @@ class Rates(NamedTuple):
     activation: float = 5e-5  # for an output
     hidden: float = 0.2  # the share of the epilogue that stays visible behind another tile's K loop
     hidden_activation: float = 0.2
-    spilling: float = 2.0  # how much slower an activation is beside 192 registers of sums
+    spilling: float = 0.7  # the same beside 192 registers of sums
     tile: float = 0.3
     split: float = 1.5
     split_byte: float = 2e-5
@@ -146,69 +146,68 @@ def kernels_of(kind: ProblemType, solutions: Sequence[Solution], target: Target)
     return Kernels(*columns[:-3], columns[-3:])  # type: ignore[call-arg]
 
 
+class _Feed(NamedTuple):
+    """What it takes to bring in one operand."""
+
+    row: Any  # a step's time to fetch one row
+    issue: Any  # a step's time to issue narrow loads
+    copy: Any  # the time to prepare one element
+
+
 class Terms(NamedTuple):
     """The parts of the estimate that depend on the type and the alignments, but on no size."""
 
     kernels: Kernels
-    matrix: Any  # a step's time in the matrix unit
-    a_row: Any  # a step's time to fetch one row of a
-    b_row: Any
-    issue: Any  # a step's time to issue narrow loads
+    busy: Any  # a step's time in the matrix unit, and to issue its loads
+    a: _Feed
+    b: _Feed
     wait: Any  # a step's latency, with one program on the CU
-    tile: Any
+    tile: Any  # a tile's epilogue
     shown: Any  # the part of it that counts for each tile but the last
-    meeting: Any  # for a split tile: at once, and for each part
-    part: Any
-    a_copy: Any  # for an element
-    b_copy: Any
+    part: Any  # to store and add one part of a split tile
     start: Any
+
+
+def _feed(kind: ProblemType, is_b: bool, alignment: int, k: Kernels, rates: Rates, target: Target) -> _Feed:
+    dtype, along_k = (kind.b, kind.b_along_k) if is_b else (kind.a, kind.a_along_k)
+    side, row_bytes, always = (k.block_n, k.b_bytes, k.b_copied) if is_b else (k.block_m, k.a_bytes, k.a_copied)
+    copied = np.maximum(always, alignment < k.least_alignment)
+    straddle = {16: rates.straddle_16, 32: rates.straddle_32, 64: rates.straddle_64}.get(alignment, 1.0)
+    straddle = 1 + (straddle - 1) * (1 - copied)
+    if not along_k:  # a tile such as 160 wide starts in the middle of a line
+        straddle = np.maximum(straddle, np.where(side * row_bytes / k.block_k % LINE_BYTES, rates.straddle_64, 1))
+    per_element = 0 if alignment >= 16 else rates.word_load if alignment >= 4 else rates.element_load
+    return _Feed(
+        row_bytes / rates.cache_bytes * straddle * k.factors[0],
+        (1 - k.hopper) * side * k.block_k * per_element * k.factors[0],
+        copied * (dtype.bits / 8 + row_bytes / k.block_k) / (rates.copy_share * target.memory_tbps * 1e6),
+    )
 
 
 def terms_of(kind: ProblemType, alignments: Sequence[int], kernels: Kernels, rates: Rates, target: Target) -> Terms:
     k, portable, area = kernels, 1 - kernels.hopper, kernels.block_m * kernels.block_n
+    a, b = (_feed(kind, is_b, alignments[is_b], k, rates, target) for is_b in (False, True))
     share = np.array([rates.matrix_share, rates.portable_share, rates.fma_share])[k.unit.astype(int)]
     matrix = k.peak_step / share * (1 + rates.narrow_part * k.parts_per_column)
     matrix += rates.promotion * k.promotions + rates.decoding * k.decoded + rates.step * portable
-    rows, copies, issue, narrowest = [], [], 0.0, 16
-    for dtype, alignment, side, row_bytes, always in zip(
-        (kind.a, kind.b),
-        alignments,
-        (k.block_m, k.block_n),
-        (k.a_bytes, k.b_bytes),
-        (k.a_copied, k.b_copied),
-        strict=False,
-    ):
-        copied = np.maximum(always, alignment < k.least_alignment)
-        straddle = {16: rates.straddle_16, 32: rates.straddle_32, 64: rates.straddle_64}.get(alignment, 1.0)
-        rows.append(row_bytes / rates.cache_bytes * (1 + (straddle - 1) * (1 - copied)))
-        copies.append(copied * (dtype.bits / 8 + row_bytes / k.block_k) / (rates.copy_share * target.memory_tbps * 1e6))
-        per_element = 0 if alignment >= 16 else rates.word_load if alignment >= 4 else rates.element_load
-        issue, narrowest = issue + portable * side * k.block_k * per_element, min(narrowest, alignment)
-    wait = np.where(portable * (narrowest < 4), rates.unpipelined, rates.latency / k.depth)
-    store = (
-        kind.out.bits
-        / 8
-        * rates.store_byte
-        * (1 + kind.epilogue.c)
-        * (1 if alignments[2] >= 16 else rates.unaligned_store)
-    )
-    stores = (rates.tile + area * store) * k.factors[1]
-    activation = area * rates.activation * bool(kind.epilogue.activation) * np.where(k.tight, rates.spilling, 1)
+    wait = np.where(portable * (min(alignments[:2]) < 4), rates.unpipelined, rates.latency / k.depth)
+    out_bytes = area * kind.out.bits / 8 * (1 + kind.epilogue.c)
+    stores = (
+        rates.tile + out_bytes * rates.store_byte * (1 if alignments[2] >= 16 else rates.unaligned_store)
+    ) * k.factors[1]
+    activation = area * rates.activation * bool(kind.epilogue.activation)
+    hidden = stores * rates.hidden + activation * np.where(k.tight, rates.spilling, rates.hidden_activation)
     start = np.where(k.hopper, rates.hopper_launch, rates.launch) * k.factors[2] + rates.guard_launches * k.guarded
     return Terms(
-        k,
-        matrix * k.factors[0],
-        rows[0] * k.factors[0],
-        rows[1] * k.factors[0],
-        issue * k.factors[0],
-        wait * k.factors[0],
-        stores + activation,
-        np.where(k.overlaps, stores * rates.hidden + activation * rates.hidden_activation, stores + activation),
-        rates.split,
-        4 * area * rates.split_byte,
-        copies[0],
-        copies[1],
-        start + rates.copy_launch * (copies[0] + copies[1] > 0),
+        kernels=k,
+        busy=matrix * k.factors[0] + a.issue + b.issue,
+        a=a,
+        b=b,
+        wait=wait * k.factors[0],
+        tile=stores + activation,
+        shown=np.where(k.overlaps, hidden, stores + activation),
+        part=4 * area * rates.split_byte,
+        start=start + rates.copy_launch * (a.copy + b.copy > 0),
     )
 
 
@@ -216,6 +215,11 @@ def _slowest(x: Any, y: Any) -> Any:
     """Near the larger of two times, and over it where they are close, since they never overlap perfectly."""
     x, y = x * x, y * y
     return np.sqrt(np.sqrt(x * x + y * y))
+
+
+def _overhang(size: int, side: Any) -> Any:
+    """How far the last tile reaches past the edge, once it is pulled back."""
+    return np.maximum(side - size, np.minimum(-size % side, -size % 64))
 
 
 def times_us(problem: Problem, terms: Terms, rates: Rates, target: Target) -> Any:
@@ -235,15 +239,15 @@ def times_us(problem: Problem, terms: Terms, rates: Rates, target: Target) -> An
     busiest = whole_waves * steps + part_waves * part_steps
     run = busiest - rates.crowding * (busiest - tiles * steps / cus)
 
-    step = _slowest(terms.matrix + terms.issue, m / down * terms.a_row + n / across * terms.b_row)
+    step = _slowest(terms.busy, m / down * terms.a.row + n / across * terms.b.row)
     loop = _slowest(run * step, busiest * terms.wait / np.minimum(waves, k.resident))
     epilogues = (waves - 1) * terms.shown
     a_bytes, b_bytes = across * (batch * steps) * k.a_bytes, down * (batch * steps) * k.b_bytes  # for one row
-    padded = (down * k.block_m - m) * a_bytes + (across * k.block_n - n) * b_bytes
+    padded = _overhang(m, k.block_m) * a_bytes + _overhang(n, k.block_n) * b_bytes
     traffic = problem.bytes + rates.padding * k.hopper * padded + rates.rereading * (m * a_bytes + n * b_bytes)
     memory = traffic / (rates.memory_share * target.memory_tbps * 1e6)
-    copies = batch * depth * (m * terms.a_copy + n * terms.b_copy)
-    meetings = part_waves * (terms.meeting + terms.part * split) + 1e-3 * k.split
+    copies = batch * depth * (m * terms.a.copy + n * terms.b.copy)
+    meetings = part_waves * (rates.split + terms.part * split) + 1e-3 * k.split
     return terms.start + copies + _slowest(loop + epilogues, memory) + terms.tile + meetings
 
 

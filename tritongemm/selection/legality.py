@@ -131,7 +131,7 @@ def _has_step_scales(kind: ProblemType, target: Target) -> bool:
 
 def decodes_in_registers(kind: ProblemType, solution: Solution, target: Target) -> bool:
     """Whether the Hopper kernel reads narrow weights as they are stored. Only wgmma's first operand can be so read."""
-    narrow = kind.b.is_fp8 or kind.b in (DType.INT8, DType.E2M1)
+    narrow = kind.b.is_fp8 or kind.b is DType.INT8 or (kind.b is DType.E2M1 and kind.a is DType.BF16)
     simple = solution.swap and kind.b_along_k and not kind.round_b and not _has_step_scales(kind, target)
     one_accumulator = consumer_rows(solution) == SLAB and _is_power_of_two(solution.block_m)
     return narrow and simple and one_accumulator and math_type(kind, target).bits == 16

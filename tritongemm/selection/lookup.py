@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tritongemm.core import Problem, ProblemType, Solution, Target
-from tritongemm.selection.candidates import served
+from tritongemm.selection.candidates import is_outdone, is_small, served
 from tritongemm.selection.cost import Terms, calibration_of, kernels_of, terms_of, times_us
 from tritongemm.selection.legality import rejection
 from tritongemm.selection.table import Row, Size, Table, size_of
@@ -73,7 +73,9 @@ class _Ranking:
             raise ValueError(f"no kernel can run {kind.key} on {target.name}")
         self.index = {solution: place for place, solution in enumerate(self.solutions)}
         self.kernels = kernels_of(kind, self.solutions, target)
-        self.handicaps = np.where(np.arange(len(self.solutions)) < len(built_in), 1.0, inf)
+        # Factors on the times, which leave out what the model may not pick by itself: for large problems, and small.
+        small = np.where(np.arange(len(self.solutions)) < len(built_in), 1.0, inf)
+        self._open = np.where([is_outdone(kind, each, target) for each in self.solutions], inf, small), small
         self._terms: dict[tuple[int, ...], Terms] = {}
         self._doubts: dict[int, float] = {}
 
@@ -88,6 +90,9 @@ class _Ranking:
             self._terms[alignments] = terms_of(self.kind, alignments, self.kernels, self.rates, self.target)
         times = times_us(problem, self._terms[alignments], self.rates, self.target)
         return times if problem.k else np.where(self.kernels.hopper, inf, times)
+
+    def open_to(self, problem: Problem) -> Any:
+        return self._open[is_small(problem)]
 
     def neighbours(self, problem: Problem) -> list[tuple[int, float]]:
         """The nearest rows within reach, and the square of their distances."""
@@ -106,13 +111,13 @@ class _Ranking:
         """How many times slower than its own choice the model holds a row's winner to be, at that row."""
         if row not in self._doubts:
             _, size, found = self.rows[row]
-            times = self.times(Problem(self.kind, *size))
-            self._doubts[row] = min(times[self.index[found.solution]] / (times * self.handicaps).min(), 1e3)
+            times = self.times(problem := Problem(self.kind, *size))
+            self._doubts[row] = min(times[self.index[found.solution]] / (times * self.open_to(problem)).min(), 1e3)
         return self._doubts[row]
 
     def choose(self, problem: Problem) -> Choice:
         times, near = self.times(problem), self.neighbours(problem)
-        best = int((times * self.handicaps).argmin())
+        best = int((times * self.open_to(problem)).argmin())
         score, voter = times[best], None
         for row, distance in near:
             place = self.index[self.rows[row][2].solution]
@@ -165,4 +170,4 @@ class Selector:
         """The best solution that is sure to need no memory beyond the output: portable, and not split."""
         ranking = self._ranking(problem.type, False)
         needs = (ranking.kernels.split > 1) | (ranking.kernels.hopper > 0)
-        return ranking.solutions[int(np.where(needs, inf, ranking.times(problem) * ranking.handicaps).argmin())]
+        return ranking.solutions[int(np.where(needs, inf, ranking.times(problem) * ranking._open[True]).argmin())]
