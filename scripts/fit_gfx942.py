@@ -23,6 +23,8 @@ BOUNDS = {
     "cache_bytes": (2e4, 1.3e5),
     "step": (0.005, 0.5),
     "memory_share": (0.5, 0.95),
+    "launch": (1.5, 5.0),
+    "unpipelined": (0.3, 2.5),
     "latency": (0.2, 2.5),
     "crowding": (0.01, 0.7),
     "rereading": (0.02, 0.5),
@@ -43,25 +45,28 @@ def case(row: dict[str, str]) -> tuple:
     return problem, kernels_of(kind, served(kind, TARGET), TARGET), int(row["mt0"]) * int(row["mt1"])
 
 
-def misses(cases: list[tuple], rates: Rates) -> np.ndarray:
-    """By how many doublings each chosen tile's area is off."""
+def misses(cases: list[tuple], rates: Rates, sharpness: float = 1e4) -> np.ndarray:
+    """For each row, the chance that the chosen tile's area is off by more than 2x.
+
+    At a low sharpness near ties are drawn by lot, which keeps the fit from leaning on them.
+    """
     found, terms = [], {}
     for problem, kernels, area in cases:
         if (key := (problem.type, problem.alignments)) not in terms:
             terms[key] = terms_of(*key, kernels, rates, TARGET)
-        best = times_us(problem, terms[key], rates, TARGET).argmin()
-        found.append(abs(np.log2(kernels.block_m[best] * kernels.block_n[best] / area)))
+        times = times_us(problem, terms[key], rates, TARGET)
+        chances = (times.min() / times) ** sharpness
+        found.append(chances @ (abs(np.log2(kernels.block_m * kernels.block_n / area)) > 1) / chances.sum())
     return np.array(found)
 
 
 def fit(cases: list[tuple]) -> Rates:
     def loss(rates: Rates) -> float:
-        off = misses(cases, rates)
-        return (off > 1).mean() + 0.15 * off.mean()
+        return misses(cases, rates, 60).mean()
 
     random, best = np.random.default_rng(0), FIXED
     least = loss(best)
-    for _ in range(2000):
+    for _ in range(1500):
         names = random.choice(list(BOUNDS), 3)
         trial = best._replace(
             **{n: float(np.clip(getattr(best, n) * np.exp(random.normal(0, 0.5)), *BOUNDS[n])) for n in names}
@@ -79,7 +84,7 @@ if __name__ == "__main__":
         rates = fit(every[::2])
         (CALIBRATION / "gfx942.json").write_text(json.dumps({"rates": rates._asdict(), "kernels": {}}, indent=2) + "\n")
     scores = {
-        name: {"rows": len(rows), "within_2x": round((misses(rows, rates) <= 1).mean(), 4)}
+        name: {"rows": len(rows), "within_2x": round(1 - misses(rows, rates).round().mean(), 4)}
         for name, rows in (("fitted", every[::2]), ("held_out", every[1::2]))
     }
     print(json.dumps(scores))

@@ -9,7 +9,7 @@ from tritongemm.kernels.parameters import Operand, View, given
 
 @triton.jit
 def address(view: View, batch: tl.tensor, rows: tl.tensor, columns: tl.tensor) -> tl.tensor:
-    pointer = view.pointer
+    pointer, offsets = view.pointer, 0
     indices = (batch.to(tl.int64), rows, columns)
     for axis in tl.static_range(3):
         if given(view.strides[axis]):
@@ -19,8 +19,11 @@ def address(view: View, batch: tl.tensor, rows: tl.tensor, columns: tl.tensor) -
                 index = multiplier if axis == 0 else index * multiplier
             elif axis > 0 and given(view.blocks):
                 index = index // view.blocks[axis - 1]
-            pointer += index * view.strides[axis]
-    return pointer
+            if axis == 0:
+                pointer += index * view.strides[0]
+            else:
+                offsets += index * view.strides[axis]  # in 32 bits where they fit, which halves a loop's registers
+    return pointer + offsets
 
 
 @triton.jit

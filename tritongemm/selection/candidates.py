@@ -51,8 +51,7 @@ _DECODING = _parse(
 _SMALL = _parse(
     "portable",
     """16x16x64 w4 s1, 16x16x128 w4 s1, 16x16x256 w4 s1, 32x32x64 w4 s3, 64x64x32 w4 s2 waves_per_eu=4,
-    64x128x32 w8 s2 waves_per_eu=4, 64x64x64 w4 s3, 128x32x32 w4 s2 waves_per_eu=4,
-    32x64x32 w4 s2 waves_per_eu=5""",
+    64x128x32 w8 s2 waves_per_eu=4, 64x64x64 w4 s3""",
 )
 _PLANES = _parse("portable", "16x64x64 w4 s4 swap, 32x64x64 w4 s4 swap, 64x64x64 w4 s3")
 _LARGE = _parse("portable", "16x64x128 w4 s5 swap, 128x64x64 w4 s3, 128x128x64 w8 s3, 128x256x64 w8 s3")
