@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from tests.kernels.paths import every_path, forced, relative_error
+from tritongemm.bench.accuracy import HOSTILE, operands, row_error
 from tritongemm.core import DType
 from tritongemm.runtime.elements import rounded
 from tritongemm.tune.rivals import torch_tf32
@@ -119,41 +120,10 @@ def test_tf32_keeps_nans_and_the_largest_values(device, transposed, solution):
     torch.testing.assert_close(out[2], torch.full_like(out[2], LARGEST / 4), rtol=2**-10, atol=0)
 
 
-def hostile(name, normal):
-    a, b = normal(80, 96), normal(96, 80)
-    if name == "rows that span 2^100":
-        spread = 2.0 ** torch.linspace(-50, 50, 96, device=a.device).round()
-        return a * spread, b / spread[:, None]
-    if name == "rows of every size":
-        return a * 2.0 ** torch.linspace(-100, 100, 80, device=a.device)[:, None], b
-    if name == "one outlier past the sample":
-        a[7, 90], b[91, 70] = 3e4, -7e5
-    if name == "subnormals":
-        return a * 2.0**-130, b * 2.0**100
-    if name == "near the largest":
-        return a.clamp(-3.9, 3.9) * 2.0**126, b * 2.0**-100
-    if name == "zero rows":
-        a[::3], b[:, ::5], a[:, :40] = 0, 0, 0
-    if name == "cancellation":
-        a[:, 48:], b[48:] = a[:, :48], 1e-3 * b[48:] - b[:48]
-    return a, b
-
-
-HOSTILE = [
-    "rows that span 2^100",
-    "rows of every size",
-    "one outlier past the sample",
-    "subnormals",
-    "near the largest",
-    "zero rows",
-    "cancellation",
-]
-
-
 @every_path("tf32", "fp32")
 @pytest.mark.parametrize("name", HOSTILE)
 def test_the_whole_exponent_range_works(normal, name, dtype, precision, solution):
-    a, b = hostile(name, normal)
+    a, b = operands(name, normal)
     left, right = (rounded(x, DType.TF32).double() if precision == "tf32" else x.double() for x in (a, b))
     error = (forced(solution, a, b, precision=precision).double() - left @ right).abs()
     assert (error <= 2.0**-20 * (left.abs() @ right.abs())).all()
@@ -181,13 +151,8 @@ def test_fp32_integers_are_exact_under_2_to_the_24(device, k, a_bits, b_bits, so
     ("name", "allowed"), [("normal", 1), ("positive", 3), ("diagonal", 3), *((name, 3) for name in HOSTILE)]
 )
 def test_fp32_errs_no_more_than_sgemm(normal, name, allowed, solution):
-    a, b = hostile(name, normal) if name in HOSTILE else (normal(1024, 2048), normal(2048, 1024))
-    if name == "positive":
-        a, b = a.abs(), b.abs()
-    if name == "diagonal":
-        b = b * torch.eye(*b.shape, device=b.device)
+    a, b = operands(name, normal) if name in HOSTILE else operands(name, normal, 1024, 2048)
     exact = a.double() @ b.double()
-    scale = exact.norm(dim=1, keepdim=True).clamp(min=1e-300)  # so that every row counts alike
     with torch_tf32(False):
-        theirs = relative_error((a @ b) / scale, exact / scale)
-    assert relative_error(forced(solution, a, b, precision="fp32") / scale, exact / scale) <= allowed * theirs
+        theirs = row_error(a @ b, exact)
+    assert row_error(forced(solution, a, b, precision="fp32"), exact) <= allowed * theirs

@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from tritongemm.bench import selecting
+from tritongemm.bench.accuracy import errors
 from tritongemm.bench.card import compile_ahead, stamp
 from tritongemm.bench.classes import GROUPS
 from tritongemm.bench.recorded import write_recordings
 from tritongemm.bench.speed import host_times, measure, shapes_of, summary
 from tritongemm.bench.tuning import beside_autotune, whole_models
 from tritongemm.core import InputError, Target
+from tritongemm.runtime.arguments import torch_dtype
 from tritongemm.runtime.tables import selector_for
 from tritongemm.tune.session import Listener
 
@@ -46,6 +48,10 @@ def selection(target: Target, draws: int, seed: int, out: Path, listener: Listen
     kernels = {f"{n}x{k}": selecting.kernels_for_weight(selector, n, k) for n, k in selecting.LLAMA_WEIGHTS}
     scores = selecting.scores(recordings, selector.shipped[0], target)
     return scores | {"kernels for M = 1..4096": kernels} | selecting.lookup_times(selector)
+
+
+def accuracy(target: Target, seed: int) -> dict[str, Any]:
+    return {"errors": errors(torch_dtype(target.fp8[0]), seed)}
 
 
 def tuning(out: Path) -> dict[str, Any]:

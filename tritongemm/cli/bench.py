@@ -14,7 +14,7 @@ from tritongemm.cli.console import Reporter, print_columns, say
 from tritongemm.core import InputError
 from tritongemm.core.files import write_atomically
 
-PARTS = ("main", "features", "between", "selection", "tuning")
+PARTS = ("main", "features", "between", "accuracy", "selection", "tuning")
 
 
 def bench(
@@ -39,6 +39,8 @@ def bench(
         with Reporter(part) as reporter:
             if part == "selection":
                 figures = runs.selection(target, 6 * draws, seed, out, reporter)
+            elif part == "accuracy":
+                figures = runs.accuracy(target, seed)
             elif part == "tuning":
                 figures = runs.tuning(out)
             else:

@@ -107,7 +107,7 @@ def _cdna(kind: ProblemType, target: Target, searching: bool) -> Iterator[Soluti
             tile.block_m * tile.block_n * (2 if math is DType.FP64 else 1) // (tile.num_warps * target.wave_size)
         )
         plain = kind.a is kind.b and not (kind.a.is_complex or kind.a.is_packed or kind.scale_a or kind.scale_b)
-        if registers > (128 if plain and math.bits <= 32 else 64):
+        if registers > (128 if plain and math.bits <= 32 and math is not DType.FP32 else 64):
             continue  # these spill
         yield (solution := replace(tile, mfma=16, kpack=kpack, waves_per_eu=2 * (tile.num_warps == 8)))
         if searching:
