@@ -9,6 +9,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
+from triton import TritonError
 from triton.compiler import CompiledKernel
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 from triton.runtime import driver
@@ -65,8 +66,10 @@ def _load(launch: Launch, compiled: CompiledKernel) -> Any:
             compiled._init_handles()
         finally:
             compiled.src, compiled.metadata = source, metadata
-    except (AttributeError, TypeError, ImportError):
-        return None
+    except TritonError:
+        raise  # the kernel does not fit the GPU
+    except Exception:
+        return None  # the public launch loads it again, and so raises whatever is a real fault
     return launcher
 
 

@@ -151,6 +151,13 @@ def _check_options(arguments: Arguments) -> None:
         raise ValueError("gradient needs aux, the input of the activation")
     if extras.bias_source not in ("a", "b", "out"):
         raise ValueError(f"bias_source must be 'a', 'b' or 'out', not {extras.bias_source!r}")
+    scale = arguments.scale_a
+    if isinstance(scale, Tensor) and scale.ndim == 1 and scale.numel() > 1 and arguments.a.ndim > 1:
+        # Broadcasting would lay a scale for each row along K, where it can pass for blocks.
+        raise ValueError(
+            f"scale_a has the shape {tuple(scale.shape)}, which could lie along either axis of a's "
+            f"{tuple(arguments.a.shape)}: give (M, 1) for rows, or blocks such as (1, K/128)"
+        )
     roundings(arguments)
 
 

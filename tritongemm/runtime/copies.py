@@ -41,6 +41,25 @@ def overlaps_an_input(arguments: Arguments) -> bool:
     return False
 
 
+def overlaps_another_member(members: list[Arguments]) -> bool:
+    """Whether one member of a list writes bytes that another reads."""
+    if not any(map(_written, members)):
+        return False
+    spans = sorted(
+        (span.start, span.stop, index, name in written)
+        for index, (member, written) in enumerate(zip(members, map(_written, members), strict=True))
+        for name, x in tensors_of(member).items()
+        if (span := _bytes(x))
+    )
+    begun: dict[bool, list[tuple[int, int]]] = {False: [], True: []}  # the reads and the writes: their ends and members
+    for start, stop, index, writes in spans:
+        begun[not writes] = [(end, other) for end, other in begun[not writes] if end > start]
+        if any(other != index for _, other in begun[not writes]):
+            return True
+        begun[writes].append((stop, index))
+    return False
+
+
 def with_changes(arguments: Arguments, changes: dict[str, Any]) -> Arguments:
     """Replace arguments by name, those in `extras` too."""
     extras = arguments.extras._replace(**{name: x for name, x in changes.items() if name in Extras._fields})

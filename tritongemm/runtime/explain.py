@@ -56,7 +56,7 @@ def explain(
     if target is None:
         elsewhere = arguments.a.device.type != "cuda" and torch.cuda.is_available()
         target = target_of(current_device()) if elsewhere else target_for(arguments)
-    target = target_named(target) if isinstance(target, str) else target
+    target = target if isinstance(target, Target) else target_named(str(target))
     choice = selector_for(target).choose(call.problem)
     recipe = make_recipe(call, choice.solution, target)
     return Explanation(

@@ -17,7 +17,7 @@ def grouped_gemm(
     """`gemm` for several problems at once; `options` are gemm's.
 
     With lists `a` and `b` it returns a list. Any other tensor argument is a list too, or one tensor that all share.
-    Where autograd, autocast or a tracer has to see them, the members run one by one.
+    They run one by one where autograd, autocast or a tracer has to see them, or where one reads what another writes.
 
     With `offsets`, as in a mixture of experts: a is (M, K), b is (G, K, N), and the int32 offsets[g] is where group g's
     rows end. The offsets stay on the GPU. A bias is (N,) or (G, N), and a scale of b may have G in front. Rows past the

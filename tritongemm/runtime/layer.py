@@ -21,7 +21,7 @@ from tritongemm.runtime.matrix import Slot
 from tritongemm.runtime.packed import as_operand
 from tritongemm.runtime.plan import NoScratch, Plan
 from tritongemm.runtime.tables import plans
-from tritongemm.runtime.values import call_values, signature
+from tritongemm.runtime.values import FOLLOW_PRECISION, call_values, signature
 
 _BIAS, _AUX = Slot.BIAS - Slot.C, Slot.AUX - Slot.C
 _FLOATS = (torch.bfloat16, torch.float32, torch.float16)
@@ -93,7 +93,7 @@ def _run(form: Form, x: Tensor, y: Tensor, bias: Tensor | None, options: Options
             bias is None or signature(bias, bias_address),
             options,
             aux is None,
-            (x.dtype is torch.float32 or y.dtype is torch.float32) and torch_precision(),
+            (x.dtype in FOLLOW_PRECISION or y.dtype is torch.float32) and torch_precision(),
         )
         known = plans.get(key)
     except (RuntimeError, TypeError):

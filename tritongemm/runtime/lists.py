@@ -13,7 +13,7 @@ from tritongemm.core import Solution, Target
 from tritongemm.runtime.arguments import Arguments, torch_dtype
 from tritongemm.runtime.call import Call
 from tritongemm.runtime.checks import check, out_type
-from tritongemm.runtime.copies import overlaps_an_input, with_changes
+from tritongemm.runtime.copies import overlaps_an_input, overlaps_another_member, with_changes
 from tritongemm.runtime.describe import NeedsCopies, describe
 from tritongemm.runtime.execution import chosen_plan, make_plan, remember, run, target_for, uses_kernels
 from tritongemm.runtime.matrix import Matrix, Slot
@@ -85,7 +85,7 @@ def _with_output(member: Arguments) -> Arguments:
     if member.out is not None:
         return member
     a, b = member.a, member.b
-    if getattr(a, "ndim", 0) == getattr(b, "ndim", 0) == 2:
+    if isinstance(a, Tensor) and a.ndim == getattr(b, "ndim", 0) == 2:
         shape: tuple[int, ...] = a.shape[0], b.shape[1]
     else:
         shape = check(member)
@@ -99,15 +99,21 @@ def run_list(
     if arguments.extras.bias_grad is not None or arguments.extras.amax is not None:
         raise ValueError("a list of problems takes neither amax nor bias_grad")
     given = members_of(arguments)
-    members = [_with_output(member) for member in given]
-    if not members:
+    if not given:
         return []
-    device, values = members[0].a.device, [_by_slot(member) for member in members]
+    try:
+        members = [_with_output(member) for member in given]
+        values, key = [_by_slot(member) for member in members], (tuple(map(call_key, members)), solution, target)
+    except (AttributeError, RuntimeError, TypeError):
+        for member in given:
+            check(member)
+        raise
+    device = members[0].a.device
     together = (
         all(member.a.device == device for member in members) and len({tuple(row[Slot.ALPHA :]) for row in values}) == 1
     )
-    key = tuple(map(call_key, members)), solution, target
-    if together and uses_kernels(device, backend) and not any(map(overlaps_an_input, given)):
+    overlapping = any(map(overlaps_an_input, given)) or overlaps_another_member(given)
+    if together and not overlapping and uses_kernels(device, backend):
         try:
             plan, call, table = plans.get(key) or remember(key, _plan(members, solution, target), device)
         except NeedsCopies:

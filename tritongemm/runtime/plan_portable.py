@@ -75,6 +75,8 @@ def _lines(recipe: Recipe, name: str, side: int) -> Lines:
 def _config(recipe: Recipe, solution: Solution, a: Operand, b: Operand) -> Config:
     math, target, interpreted = recipe.math, recipe.views.target, recipe.views.interpreted
     narrow_sums = math is DType.E4M3 and not target.is_amd and not interpreted
+    # Only wgmma can promote inside a K step. Elsewhere a deep step is promoted whole.
+    promotes_inside = narrow_sums and target.is_hopper and solution.block_k > PROMOTION_DEPTH
     converted: Any = None if math in (DType.E4M3, DType.INT8) else tl.dtype(ELEMENTS[math])
     if interpreted and math in (DType.E4M3, DType.BF16):
         converted = tl.float32
@@ -89,7 +91,7 @@ def _config(recipe: Recipe, solution: Solution, a: Operand, b: Operand) -> Confi
         *solution.tile,
         solution.block_k,
         recipe.sums,
-        promote=promote or (narrow_sums and solution.block_k <= PROMOTION_DEPTH),
+        promote=promote or (narrow_sums and not promotes_inside),
         unroll=max(1, min(8, 64 // max(registers, 1))),
         grouping=recipe.call.grouping,
         chiplets=target.chiplets,
@@ -102,6 +104,6 @@ def _config(recipe: Recipe, solution: Solution, a: Operand, b: Operand) -> Confi
         piece_n=piece_n,
         math=converted,
         plane_type=(tl.float32 if interpreted else tl.bfloat16) if solution.prepare == "planes" else None,
-        imprecise=PROMOTION_DEPTH if narrow_sums and solution.block_k > PROMOTION_DEPTH else None,
+        imprecise=PROMOTION_DEPTH if promotes_inside else None,
         scaled_dot=_scaled_formats(recipe),
     )

@@ -52,7 +52,9 @@ class Recipe:
         return self.views.target.is_hopper and not self.views.interpreted
 
     def add(self, kernel: Any, programs: int, *arguments: Any, **options: Any) -> None:
-        if programs >= 2**31:
+        target = self.views.target
+        threads = programs * options["num_warps"] * target.wave_size  # HIP counts a grid's threads in 32 bits
+        if programs >= 2**31 or (target.is_amd and threads >= 2**32):
             raise ValueError(f"the result, of shape {self.given.shape}, has more tiles than one launch can have")
         if programs:
             self.launches.append(

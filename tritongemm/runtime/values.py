@@ -13,6 +13,9 @@ from tritongemm.runtime.describe import number_product
 from tritongemm.runtime.packed import Packed
 from tritongemm.runtime.reference import activation_arguments
 
+# torch's precision setting decides a plan for these types, and whether torch's own call may stand in for it.
+FOLLOW_PRECISION = (torch.float32, torch.complex64)
+
 
 def signature(x: Tensor, address: int) -> tuple[Any, ...]:
     dtype = x.dtype
@@ -58,14 +61,13 @@ def _numbers(arguments: Arguments) -> tuple[Any, Any, Any]:
 def call_key(arguments: Arguments) -> tuple[Any, ...]:
     """Equal for calls that `describe` gives the same Call, and that pass or fail the checks alike."""
     precision, extras = arguments.precision, arguments.extras
-    if precision is None and (arguments.a.dtype is torch.float32 or arguments.b.dtype is torch.float32):
-        precision = torch_precision()
     parts = (*_parts(arguments), arguments.out, arguments.beta, _numbers(arguments)[0])
     return (
         *[None if part is None else _part_key(part) for part in parts],
         arguments.activation,
         arguments.out_dtype,
         tuple(precision) if type(precision) is list else precision,
+        (arguments.a.dtype in FOLLOW_PRECISION or arguments.b.dtype in FOLLOW_PRECISION) and torch_precision(),
         len(extras.activation_args),
         extras.gradient,
         extras.bias_source,

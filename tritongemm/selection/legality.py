@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 
 from tritongemm.core import DType, ProblemType, Solution, Target
-from tritongemm.core.arithmetic import instruction_k, is_microscaled, math_type, scales_partial_sums
+from tritongemm.core.arithmetic import instruction_k, math_type, scales_partial_sums
 from tritongemm.core.solution import KERNELS, PREPARATIONS
 from tritongemm.core.tiling import SLAB, column_parts, consumer_rows, portable_piece, store_width
 
@@ -75,8 +75,10 @@ def _malformed(solution: Solution, target: Target) -> str | None:
 def least_block_k(kind: ProblemType, mfma: int, kpack: int, target: Target) -> int:
     """The shallowest K step that compiles to the matrix instruction, and sums correctly."""
     math = math_type(kind, target)
-    if is_microscaled(kind, target):
-        return 64 if mfma == 32 else 128
+    if target.microscaling and math is DType.E4M3:
+        # A step too shallow for the f8f6f4 instruction runs at half the rate. Only a smaller scale block is worth that.
+        blocks = [x.k for x in (kind.scale_a, kind.scale_b) if x and scales_partial_sums(x, kind, target)]
+        return min([64 if mfma == 32 else 128, *blocks])
     # Triton 3.6 fails on xf32 with a single instruction per step.
     return instruction_k(math, mfma, target) * kpack * (2 if target.mfma_sides and math is DType.TF32 else 1)
 

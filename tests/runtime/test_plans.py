@@ -1,0 +1,118 @@
+"""What a plan may assume: of the GPU, of torch's settings, and of the other members of a list."""
+
+from dataclasses import replace
+from unittest.mock import MagicMock, Mock
+
+import pytest
+import torch
+
+from tritongemm import explain, gemm, grouped_gemm, linear
+from tritongemm.core import TARGETS, DType, Problem, ProblemType, Scale, Solution
+from tritongemm.runtime import binding, execution
+from tritongemm.runtime.blank import blank_arguments, call_of
+from tritongemm.runtime.planning import make_recipe
+from tritongemm.runtime.tables import plans, selector_for
+from tritongemm.selection.lookup import Selector
+
+FP8 = ProblemType(DType.E4M3, DType.E4M3, DType.BF16, b_along_k=True)
+BACKENDS = pytest.mark.parametrize("backend", ["auto", "triton"])
+
+
+@pytest.fixture
+def small(device):
+    return lambda *shape: torch.randint(-3, 4, shape, device=device).float()
+
+
+@pytest.mark.parametrize(("target", "promote", "imprecise"), [("sm_89", True, None), ("sm_90", False, 128)])
+def test_deep_fp8_steps_are_promoted_where_only_wgmma_could_do_it_alone(target, promote, imprecise):
+    call, solution = call_of(blank_arguments(Problem(FP8, 8, 4096, 4096))), "portable 16x64x256 w4 s4 swap"
+    config = make_recipe(call, Solution.parse(solution), TARGETS[target]).launches[0].arguments[-1]
+    assert (config.promote, config.imprecise) == (promote, imprecise)
+
+
+@pytest.mark.parametrize("block", [32, 64, 128])
+def test_gfx950_serves_scale_blocks_under_its_instructions_depth(block):
+    problem = Problem(replace(FP8, scale_a=Scale(1, block), scale_b=Scale(1, block)), 4096, 4096, 4096)
+    assert selector_for(TARGETS["gfx950"]).choose(problem).solution.block_k == block
+
+
+@pytest.mark.parametrize("error", [AttributeError, KeyError, RuntimeError])
+def test_a_launcher_that_has_changed_gives_way_to_the_public_launch(monkeypatch, error):
+    launch, compiled = Mock(programs=5, arguments=(7,)), MagicMock()
+    launch.compile.return_value = compiled
+    monkeypatch.setattr(binding, "_loaded", {})
+    monkeypatch.setattr(binding, "flat_launcher", Mock(side_effect=error))
+    binding.bind(launch, TARGETS["sm_90"], 0)(3, ())
+    compiled[5, 1, 1].assert_called_once_with(7, stream=3)
+
+
+def test_a_grid_past_hips_limit_is_refused():
+    a = torch.empty(2**26, 2, 2, dtype=torch.bfloat16, device="meta")
+    assert explain(a, a, target="sm_80").kernels == ("portable_gemm",)
+    with pytest.raises(ValueError, match="more tiles than one launch can have"):
+        explain(a, a, target="gfx942")
+
+
+@pytest.mark.parametrize(("dtype", "precision"), [(torch.float32, "fp32"), (torch.complex64, None)])
+@pytest.mark.parametrize("path", ["out", "linear"])
+def test_a_plan_that_calls_torch_is_dropped_once_torch_uses_tf32(small, monkeypatch, request, path, dtype, precision):
+    choose, calls = Selector.choose, []
+    monkeypatch.setattr(Selector, "choose", lambda *given: choose(*given)._replace(use_vendor=True))
+    monkeypatch.setattr(execution, "uses_kernels", lambda *_: True)
+    monkeypatch.setattr(execution, "remember", lambda key, plan, _: plans.setdefault(key, plan))
+    matmul, a = torch.matmul, small(16, 16).to(dtype)
+    monkeypatch.setattr(torch, "matmul", lambda *given, out: calls.append(given) or matmul(*given, out=out))
+    request.addfinalizer(lambda: torch.set_float32_matmul_precision("highest"))
+    for setting in ("highest", "high"):
+        torch.set_float32_matmul_precision(setting)
+        if path == "out":
+            gemm(a, a, out=torch.empty_like(a), precision=precision)
+        else:
+            linear(a, a, precision=precision)
+        assert len(calls) == 1
+
+
+@BACKENDS
+def test_a_vector_of_row_scales_is_not_read_as_blocks_of_k(small, backend):
+    a, b, scales = small(4, 64), small(64, 8), small(4)
+    with pytest.raises(ValueError, match=r"scale_a has the shape \(4,\).*\(M, 1\)"):
+        gemm(a, b, scale_a=scales, backend=backend)
+    assert torch.equal(gemm(a[0], b, scale_a=scales, backend=backend), a[0] * scales.repeat_interleave(16) @ b)
+
+
+@BACKENDS
+def test_members_that_depend_on_each_other_run_in_order(small, backend):
+    a, b, middle = small(1024, 16), small(16, 16), small(1024, 16)
+    _, last = grouped_gemm([a, middle[-16:]], [b, b], out=[middle, small(16, 16)], backend=backend)
+    assert torch.equal(last, (a @ b @ b)[-16:])
+
+
+def test_only_dependent_members_lose_their_shared_launch(small, monkeypatch):
+    alone, a, b, wide = [], small(16, 16), small(16, 16), small(16, 32)
+    monkeypatch.setattr("tritongemm.runtime.lists.run", lambda member, _: alone.append(member))
+    outputs = [small(16, 16), small(16, 16)]
+    grouped_gemm([a, a], [b, b], outputs, out=outputs, backend="triton")
+    grouped_gemm([a, a], [b, b], out=wide.chunk(2, 1), backend="triton")
+    assert not alone
+    grouped_gemm([a, outputs[0]], [b, b], out=outputs, backend="triton")
+    assert len(alone) == 2
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda x: {"a": [x.cpu().numpy()]}, "a must be a Tensor"),
+        (lambda x: {"a": [x.to_sparse()]}, "sparse"),
+        (lambda x: {"out": [3]}, "out must be a Tensor"),
+        (lambda x: {"alpha": "2"}, "alpha must be"),
+    ],
+)
+def test_a_bad_member_is_named(small, change, words):
+    x = small(4, 4)
+    with pytest.raises(TypeError, match=words):
+        grouped_gemm(**{"a": [x], "b": [x], **change(x)})
+
+
+def test_explain_names_a_bad_target(small):
+    with pytest.raises(ValueError, match="unknown target '90'"):
+        explain(small(4, 4), small(4, 4), target=90)
