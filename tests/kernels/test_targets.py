@@ -1,0 +1,134 @@
+"""What selection picks for each GPU compiles for it: to its matrix instruction, and within its memories.
+
+Nothing runs. This file is also the script of the subprocess that compiles.
+"""
+
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tritongemm.core import TARGETS, DType, Problem, ProblemType, Solution
+from tritongemm.core.arithmetic import MX
+
+SIZES = {"decode": (8, 4096, 4096), "large": (4096, 4096, 4096)}
+WGMMA, TCGEN05, MMA = r"wgmma\.mma_async\..*\.f32\.", r"tcgen05\.mma\..*kind::", r"mma\.sync\..*\.f32\."
+AMPERE = {"bf16": MMA + "bf16", "fp8": MMA + "bf16", "tf32": MMA + "tf32", "fp32": MMA + "bf16"}
+# The instruction that is due, as a pattern. None leaves it open: there the hardware has none, or FMA is as fast.
+INSTRUCTIONS = {
+    "gfx90a": {"bf16": "v_mfma.*bf16_1k", "fp8": "v_mfma.*bf16_1k", "fp32": r"v_mfma.*\df32"},
+    "gfx942": {"bf16": "v_mfma.*_bf16", "fp8": "v_mfma.*_fp8_fp8", "tf32": "v_mfma.*_xf32", "fp32": "v_mfma.*_f32$"},
+    "gfx950": {
+        "bf16": "v_mfma.*(x32|32x16)_bf16",
+        "fp8": "v_mfma.*_f8f6f4",
+        "mxfp8": "v_mfma_scale.*_f8f6f4",
+        "mxfp4": "v_mfma_scale.*_f8f6f4",
+        "fp32": "v_mfma.*_f32$",
+    },
+    "gfx1100": {"bf16": "v_wmma.*_bf16", "fp32": None},
+    "gfx1201": {"bf16": "v_wmma.*_bf16", "fp8": "v_wmma.*_fp8_fp8"},
+    "sm_80": AMPERE,
+    "sm_86": AMPERE,
+    "sm_89": AMPERE | {"fp8": MMA + "e4m3"},
+    "sm_90": {"bf16": WGMMA + "bf16", "fp8": WGMMA + "e4m3", "tf32": WGMMA + "(tf32|f16)", "fp32": WGMMA + "bf16"},
+    "sm_100": {"bf16": TCGEN05 + "f16", "fp8": TCGEN05 + "f8f6f4", "tf32": TCGEN05 + "tf32", "fp32": TCGEN05 + "f16"},
+    "sm_120": AMPERE | {"fp8": MMA + "e4m3", "fp32": None},
+}
+CHOSEN = [(target, dtype, size) for target, dtypes in INSTRUCTIONS.items() for dtype in dtypes for size in SIZES]
+PREPARED = {
+    "tf32": ("hopper 128x256x64 w8 s4 group_m=16 prepare=fp16", WGMMA + "f16"),
+    "fp32": ("hopper 128x128x32 w8 s4 prepare=planes", WGMMA + "bf16"),
+}
+TENSOR_MEMORY_COLUMNS = 512
+
+
+def problem_of(target, dtype, size):
+    """F.linear's layout."""
+    stored, options = {
+        "bf16": (DType.BF16, {}),
+        "fp8": (target.fp8[0], {}),
+        "tf32": (DType.FP32, {"round_a": DType.TF32, "round_b": DType.TF32}),
+        "fp32": (DType.FP32, {}),
+        "mxfp8": (DType.E4M3, {"scale_a": MX, "scale_b": MX}),
+        "mxfp4": (DType.E2M1, {"scale_a": MX, "scale_b": MX}),
+    }[dtype]
+    out = stored if stored.bits > 8 else DType.BF16
+    return Problem(ProblemType(stored, stored, out, b_along_k=True, **options), *SIZES[size])
+
+
+def compile_case(name, dtype, size, forced=None):
+    """The facts of each kernel that the case launches."""
+    from tritongemm.runtime.blank import blank_arguments, call_of
+    from tritongemm.runtime.planning import make_recipe
+    from tritongemm.runtime.tables import selector_for
+
+    target, kernels = TARGETS[name], {}
+    call = call_of(blank_arguments(problem_of(target, dtype, size)))
+    solution = Solution.parse(forced) if forced else selector_for(target).choose(call.problem).solution
+    for launch in make_recipe(call, solution, target).launches:
+        compiled = launch.compile(target)
+        code, metadata = compiled.asm["amdgcn" if target.is_amd else "ptx"], compiled.metadata
+        kernels[compiled.name] = {
+            "instructions": sorted(set(re.findall(r"\b(?:v_mfma|v_wmma|wgmma\.mma|tcgen05\.mma|mma\.)[\w.:]+", code))),
+            "shared": metadata.shared,
+            "tensor_memory": getattr(metadata, "tmem_size", None) or 0,
+            "global_scratch": getattr(metadata, "global_scratch_size", 0),
+        }
+    return kernels
+
+
+@pytest.fixture(scope="module")
+def compiled(compiling_env):
+    """One process serves every case, since it takes longer to start than a kernel takes to compile."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, __file__], env=compiling_env, text=True, **pipes) as compiler:
+
+        def ask(*case):
+            print(json.dumps(case), file=compiler.stdin, flush=True)
+            answer = json.loads(compiler.stdout.readline())
+            assert "error" not in answer, answer["error"]
+            return answer
+
+        yield ask
+
+
+def check(kernels, target, instruction):
+    for facts in kernels.values():
+        assert facts["shared"] <= TARGETS[target].shared_bytes
+        assert facts["tensor_memory"] <= TENSOR_MEMORY_COLUMNS
+        assert facts["global_scratch"] == 0, "a launch gives Triton no allocator"
+    found = (kernels.get("hopper_gemm") or kernels["portable_gemm"])["instructions"]
+    if instruction:
+        assert found and all(re.match(instruction, name) for name in found), found
+
+
+def test_every_target_is_covered():
+    assert INSTRUCTIONS.keys() == TARGETS.keys()
+
+
+@pytest.mark.parametrize(("target", "dtype", "size"), CHOSEN)
+def test_the_chosen_solution_compiles_to_the_matrix_instruction(compiled, target, dtype, size):
+    kernels = compiled(target, dtype, size)
+    check(kernels, target, INSTRUCTIONS[target][dtype])
+    if target == "sm_90" and size == "large":
+        assert "hopper_gemm" in kernels
+
+
+@pytest.mark.parametrize("dtype", PREPARED)
+def test_hoppers_preparations_compile_to_16_bit_instructions(compiled, dtype):
+    solution, instruction = PREPARED[dtype]
+    kernels = compiled("sm_90", dtype, "large", solution)
+    assert list(kernels) == ["prepare", "settle", "hopper_gemm", "marked_gemm"]
+    check(kernels, "sm_90", instruction)
+
+
+if __name__ == "__main__":
+    answers, sys.stdout = sys.stdout, sys.stderr  # Triton prints the code that ptxas refuses
+    for line in sys.stdin:
+        try:
+            reply = compile_case(*json.loads(line))
+        except Exception as error:
+            reply = {"error": repr(error)}
+        print(json.dumps(reply), file=answers, flush=True)
