@@ -129,6 +129,17 @@ def test_the_whole_exponent_range_works(normal, name, dtype, precision, solution
     assert (error <= 2.0**-20 * (left.abs() @ right.abs())).all()
 
 
+@every_path("tf32")
+@pytest.mark.parametrize("partner", ["normal", "diagonal", "zero rows"])
+def test_tf32_keeps_the_tiny_values_that_matter(normal, device, partner, solution):
+    a, b = operands(partner, normal, *((512, 2048) if device == "cuda" else (48, 96)))
+    a[::7, 41::512] *= 2.0**-36
+    for x, y in ((a, b), (b.T, a.T)):
+        left, right = (rounded(each, DType.TF32).double() for each in (x, y))
+        error = (forced(solution, x, y, precision="tf32").double() - left @ right).abs()
+        assert (error <= 2.0**-20 * (left.abs() @ right.abs())).all()
+
+
 @every_path("fp32")
 def test_fp32_times_the_identity_is_exact(normal, device, solution):
     eye = torch.eye(96, device=device)

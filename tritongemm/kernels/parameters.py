@@ -61,8 +61,11 @@ class Partials(NamedTuple):
     counters: Any
 
 
+MARKED = tl.constexpr(0x0101)  # a byte for a misfit and a byte for a thin row
+
+
 class Guard(NamedTuple):
-    """Marks on the tile rows and tile columns whose values a prepared operand does not hold exactly."""
+    """Marks on the tile rows and tile columns whose values a prepared operand does not hold well enough."""
 
     any: Any
     rows: Any

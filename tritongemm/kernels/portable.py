@@ -7,7 +7,7 @@ from tritongemm.kernels.epilogue import finish
 from tritongemm.kernels.memory import address, load, load_bits, load_operand, store
 from tritongemm.kernels.numbers import all_finite, as_planes, convert
 from tritongemm.kernels.overlap import await_inputs, prefetch_lines, release_next
-from tritongemm.kernels.parameters import Config, Epilogue, Guard, Operand, Partials, Schedule, given
+from tritongemm.kernels.parameters import MARKED, Config, Epilogue, Guard, Operand, Partials, Schedule, given
 from tritongemm.kernels.schedule import Work, chiplet_order, is_marked, locate
 from tritongemm.kernels.split import meet
 
@@ -180,7 +180,7 @@ def marked_gemm(a: Operand, b: Operand, epilogue: Epilogue, schedule: Schedule, 
     """Compute the tiles that a guarded kernel left out. Usually there are none."""
     await_inputs(config.dependent)
     release_next(config.dependent)
-    if tl.load(guard.any) != 0:
+    if tl.load(guard.any) == MARKED:
         for unit in range(tl.program_id(0), schedule.units, tl.num_programs(0)):
             work, _ = locate(schedule, unit, (0, 0), config)
             if is_marked(guard, work):

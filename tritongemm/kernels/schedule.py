@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import triton
 import triton.language as tl
 
-from tritongemm.kernels.parameters import Config, Guard, Schedule, given
+from tritongemm.kernels.parameters import MARKED, Config, Guard, Schedule, given
 
 
 class Work(NamedTuple):
@@ -97,4 +97,4 @@ def is_marked(guard: Guard, work: Work) -> tl.tensor:
     """Whether the tile must be computed from the operands as they were given."""
     row = work.batch * tl.cdiv(work.m, guard.block_m) + work.own_row // guard.block_m
     column = work.batch * tl.cdiv(work.n, guard.block_n) + work.own_column // guard.block_n
-    return tl.load(guard.rows + row) | tl.load(guard.columns + column) != 0
+    return tl.load(guard.rows + row) | tl.load(guard.columns + column) == MARKED
