@@ -24,6 +24,7 @@ from tritongemm.selection.legality import decodes_in_registers, operand_bits, pr
 from tritongemm.selection.waves import resident_programs
 
 CALIBRATION = Path(__file__).with_name("calibration")
+_TIE = 1e-3  # of two splits that deal K alike, the smaller wins
 
 
 class Rates(NamedTuple):
@@ -31,6 +32,7 @@ class Rates(NamedTuple):
 
     launch: float = 1.7
     hopper_launch: float = 2.2
+    head_start: float = 0.25  # saved where half the CUs stay free, so that the next launch waits on CUs of its own
     matrix_share: float = 0.85  # of the peak rate
     portable_share: float = 0.7
     fma_share: float = 0.3
@@ -162,10 +164,11 @@ class Terms(NamedTuple):
     a: _Feed
     b: _Feed
     wait: Any  # a step's latency, with one program on the CU
-    tile: Any  # a tile's epilogue
-    shown: Any  # the part of it that counts for each tile but the last
+    shown: Any  # the part of an epilogue that counts for each tile but the last
+    head_start: Any
     part: Any  # to store and add one part of a split tile
-    start: Any
+    padding: Any  # what a row past the edge costs, beside one that is read again
+    fixed: Any  # the launches and the last tile's epilogue
 
 
 def _feed(kind: ProblemType, is_b: bool, alignment: int, k: Kernels, rates: Rates, target: Target) -> _Feed:
@@ -204,10 +207,11 @@ def terms_of(kind: ProblemType, alignments: Sequence[int], kernels: Kernels, rat
         a=a,
         b=b,
         wait=wait * k.factors[0],
-        tile=stores + activation,
         shown=np.where(k.overlaps, hidden, stores + activation),
+        head_start=rates.head_start * k.hopper,
         part=4 * area * rates.split_byte,
-        start=start + rates.copy_launch * (a.copy + b.copy > 0),
+        padding=k.hopper * rates.padding / rates.rereading,
+        fixed=start + rates.copy_launch * (a.copy + b.copy > 0) + stores + activation + _TIE * k.split,
     )
 
 
@@ -217,38 +221,42 @@ def _slowest(x: Any, y: Any) -> Any:
     return np.sqrt(np.sqrt(x * x + y * y))
 
 
-def _overhang(size: int, side: Any) -> Any:
-    """How far the last tile reaches past the edge, once it is pulled back."""
-    return np.maximum(side - size, np.minimum(-size % side, -size % 64))
+def _overhang(size: int, side: Any, count: Any) -> Any:
+    """How far the last of `count` tiles reaches past the edge, once it is pulled back."""
+    return np.maximum(side, np.minimum(count * side, float(size + -size % 64))) - float(size)
 
 
 def times_us(problem: Problem, terms: Terms, rates: Rates, target: Target) -> Any:
-    """This follows `waves.divide`. Groups count as a batch of their mean size."""
-    k, cus, width = terms.kernels, target.cus, 2 if problem.type.a.is_complex else 1
+    """This follows `waves.divide`. Groups count as a batch of their mean size.
+
+    Each array operation costs about half a microsecond, whatever it does, so scalars are multiplied out first.
+    """
+    k, width = terms.kernels, 2 if problem.type.a.is_complex else 1
     m, n, depth, batch = max(problem.m, 1), max(problem.n, 1) * width, max(problem.k, 1) * width, max(problem.batch, 1)
     if problem.type.grouping:
         m = max(1, problem.flops // (2 * n * depth * batch))
-    down, across = np.ceil(m / k.block_m), np.ceil(n / k.block_n)
-    tiles, steps = down * across * batch, np.ceil(depth / k.block_k)
+    rows, columns = np.array(float(m)), np.array(float(n))
+    down, across, steps = np.ceil(rows / k.block_m), np.ceil(columns / k.block_n), np.ceil(float(depth) / k.block_k)
+    share = down * across * float(batch) / float(target.cus)  # the tiles of one CU
     part_steps = np.ceil(steps / k.split)
     split = np.ceil(steps / part_steps)
-    whole = np.where(split > 1, np.floor(tiles / cus) * k.tail_only, tiles / cus)  # in waves
-    parts = (tiles / cus - whole) * split
-    whole_waves, part_waves = np.ceil(whole), np.ceil(parts - 1e-9)
+    whole = np.where(part_steps < steps, np.floor(share) * k.tail_only, share)  # in waves
+    whole_waves, part_waves = np.ceil(whole), np.ceil((share - whole) * split - 1e-9)
     waves = whole_waves + part_waves
     busiest = whole_waves * steps + part_waves * part_steps
-    run = busiest - rates.crowding * (busiest - tiles * steps / cus)
+    run = busiest - rates.crowding * (busiest - share * steps)
 
-    step = _slowest(terms.busy, m / down * terms.a.row + n / across * terms.b.row)
+    step = _slowest(terms.busy, rows / down * terms.a.row + columns / across * terms.b.row)
     loop = _slowest(run * step, busiest * terms.wait / np.minimum(waves, k.resident))
-    epilogues = (waves - 1) * terms.shown
-    a_bytes, b_bytes = across * (batch * steps) * k.a_bytes, down * (batch * steps) * k.b_bytes  # for one row
-    padded = _overhang(m, k.block_m) * a_bytes + _overhang(n, k.block_n) * b_bytes
-    traffic = problem.bytes + rates.padding * k.hopper * padded + rates.rereading * (m * a_bytes + n * b_bytes)
-    memory = traffic / (rates.memory_share * target.memory_tbps * 1e6)
-    copies = batch * depth * (m * terms.a.copy + n * terms.b.copy)
-    meetings = part_waves * (rates.split + terms.part * split) + 1e-3 * k.split
-    return terms.start + copies + _slowest(loop + epilogues, memory) + terms.tile + meetings
+    a_rows = rows + terms.padding * _overhang(m, k.block_m, down)
+    b_rows = columns + terms.padding * _overhang(n, k.block_n, across)
+    reread = steps * (a_rows * across * k.a_bytes + b_rows * down * k.b_bytes)
+    byte = 1 / (rates.memory_share * target.memory_tbps * 1e6)
+    memory = problem.bytes * byte + rates.rereading * batch * byte * reread
+    copies = float(batch * depth * m) * terms.a.copy + float(batch * depth * n) * terms.b.copy
+    meetings = part_waves * (rates.split + terms.part * split)
+    start = terms.fixed - terms.head_start * (share * split <= 0.5)
+    return start + copies + _slowest(loop + waves * terms.shown - terms.shown, memory) + meetings
 
 
 def estimate_us(problem: Problem, solutions: Sequence[Solution], target: Target) -> list[float]:
