@@ -30,6 +30,8 @@ KINDS = [
     kind_of("complex64", layout="TT", conjugate_b=True, epilogue=Epilogue(c=True, bias="n")),
     kind_of("complex128", conjugate_a=True),
     kind_of("bf16", layout="TN", grouping="rows", epilogue=Epilogue(bias="n", bias_batched=True, activation="silu")),
+    kind_of("fp8", layout="TN", grouping="rows", scale_a=Scale(128, 128), scale_b=Scale(128, 128)),
+    kind_of("fp8", layout="TN", scale_a=Scale(1, 16), scale_b=Scale(1, 16)),
     kind_of("fp16", grouping="list", epilogue=Epilogue(c=True, bias="n")),
 ]
 F8F6F4 = ("fp8", "bf8", "fp6", "bf6", "fp4")
@@ -46,7 +48,8 @@ def fault(problem, solution, device):
 )
 def test_types_and_epilogues(device, kind, solution):
     members = ((68, 132, 288), (3, 16, 17), (0, 40, 8)) if kind.grouping == "list" else ()
-    assert not fault(Problem(kind, 68, 132, 288, 3 if kind.grouping else 2, members=members), solution, device)
+    m = 324 if kind.grouping == "rows" else 68  # so that groups start inside a block of scales
+    assert not fault(Problem(kind, m, 132, 288, 3 if kind.grouping else 2, members=members), solution, device)
 
 
 @pytest.mark.parametrize(("place", "pair"), list(enumerate(itertools.product(F8F6F4, repeat=2))), ids=str)

@@ -7,10 +7,12 @@ from pathlib import Path
 import pytest
 import torch
 
+from tritongemm import gemm
 from tritongemm.core import DType, Problem, ProblemType, Solution, target_named
 from tritongemm.formats import Settings
+from tritongemm.runtime.devices import target_of
 from tritongemm.selection.table import Table
-from tritongemm.tune import tune
+from tritongemm.tune import timing, tune
 from tritongemm.tune.session import Session
 from tritongemm.tune.tasks import Case, Task
 
@@ -72,8 +74,24 @@ def test_on_a_gpu(dtype, tmp_path):
     winners = frame[frame.winner]
     assert winners.timing.tolist() == ["measured"] * 2
     assert (winners.vendor_us > 0).all()
-    assert (winners.bytes / winners.time_us / 1e6 < 10).all(), "faster than any memory, so timed from the cache"
+    assert (winners.bytes / winners.time_us / 1e6 < target_of(0).memory_tbps).all(), "it was timed from the cache"
     assert len(Table.read(tmp_path)) == 2
+
+
+def test_the_rotating_sets_outgrow_the_mi300xs_last_cache():
+    problem = Problem(ProblemType(DType.BF16, DType.BF16, DType.BF16), 1, 4096, 4096)
+    assert timing.copies_needed(problem, target_named("gfx942"), 64) * problem.bytes >= 2 * 256 * 2**20
+
+
+@pytest.mark.gpu
+def test_one_call_listed_first_and_last_ties():
+    inputs = [torch.randn(2048, 2048, device="cuda").bfloat16() for _ in range(16)]
+    ways = [lambda x: gemm(x, x, backend="triton"), lambda x: x @ x, lambda x: x.float() @ x.float()]
+    for way in ways:
+        way(inputs[0])
+    replays = [timing.Replay(way, inputs) for way in (*ways, ways[0])]
+    timing.measure(replays, 7)
+    assert replays[0].time_us == pytest.approx(replays[-1].time_us, rel=0.03)
 
 
 def test_the_manuals_example_runs_as_a_plain_script(tmp_path):

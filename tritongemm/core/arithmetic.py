@@ -40,6 +40,8 @@ def math_type(kind: ProblemType, target: Target) -> DType:
     if pair == {DType.INT8} and not blocks:
         return DType.INT8
     stored_so = not (kind.round_a or kind.round_b) and all(s.dtype is not DType.E8M0 and s.k >= 32 for s in blocks)
+    if target.is_amd and not target.mfma_sides and len(pair) > 1:
+        return DType.BF16  # Triton 3.6 cannot compile a mixed fp8 pair for RDNA
     if pair <= set(target.fp8) and DType.E4M3 in target.tflops and stored_so:
         return DType.E4M3
     return DType.BF16

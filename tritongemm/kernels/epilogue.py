@@ -64,7 +64,7 @@ def finish(sums: tl.tensor, rows: tl.tensor, columns: tl.tensor, work: Work, epi
     if given(epilogue.amax):
         # Magnitudes order as their bits do, with NaN on top.
         bits = x.to(tl.float32).to(tl.int32, bitcast=True) & 0x7FFFFFFF
-        tl.atomic_max(epilogue.amax, tl.max(tl.max(tl.where((rows < work.m) & (columns < work.n), bits, 0), 1), 0))
+        tl.atomic_max(epilogue.amax, tl.max(tl.where((rows < work.m) & (columns < work.n), bits, 0)))
     x = _scaled(x, epilogue.scale_out, work, rows, columns)
     if given(epilogue.gamma):
         x = _times(x, epilogue.gamma)

@@ -93,10 +93,11 @@ def _step_scales(
 ) -> gl.tuple:
     """For each accumulator, the factors of a and of b at one K step."""
     parts: gl.constexpr = len(config.parts)
+    side: gl.constexpr = 1 if given(config.grouping) else config.block_m  # a group's tiles start at any row
     k, scales = (work.first_step + step) * config.block_k, ()
     for piece in gl.static_range(len(sums)):
         scales += (
-            _step_scale(a, work, work.row + 64 * (top + piece // parts), work.m, k, sums[piece], 0, config.block_m),
+            _step_scale(a, work, work.row + 64 * (top + piece // parts), work.m, k, sums[piece], 0, side),
             _step_scale(
                 b, work, work.column + config.parts[piece % parts][0], work.n, k, sums[piece], 1, config.block_n
             ),

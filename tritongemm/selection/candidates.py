@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import cache
 
 from tritongemm.core import DType, Problem, ProblemType, Solution, Target
-from tritongemm.core.arithmetic import math_type
+from tritongemm.core.arithmetic import math_type, scales_partial_sums
 from tritongemm.core.target import LINE_BYTES
 from tritongemm.selection.legality import decodes_in_registers, least_block_k, rejection, shared_bytes
 from tritongemm.selection.waves import divide
@@ -101,7 +101,9 @@ def _hopper(kind: ProblemType, target: Target, searching: bool) -> Iterator[Solu
 def _cdna(kind: ProblemType, target: Target, searching: bool) -> Iterator[Solution]:
     """kpack=2 makes LDS reads 16 bytes wide, and two waves on a SIMD hide their latency."""
     math = math_type(kind, target)
-    kpack = 2 if math.bits <= 16 and not target.microscaling else 1
+    blocks = [x.k for x in (kind.scale_a, kind.scale_b) if x and scales_partial_sums(x, kind, target)]
+    shallow = any(block < least_block_k(kind, 16, 2, target) for block in blocks)
+    kpack = 2 if math.bits <= 16 and not target.microscaling and not shallow else 1
     for tile in _CDNA:
         registers = (
             tile.block_m * tile.block_n * (2 if math is DType.FP64 else 1) // (tile.num_warps * target.wave_size)
@@ -120,7 +122,7 @@ def _templates(kind: ProblemType, target: Target, searching: bool) -> Iterable[S
     math = math_type(kind, target)
     # FMA has no use for large tiles, and RDNA's registers no room for them.
     portable = [each for each in _SMALL if not (each.waves_per_eu and (math.bits != 16 or target.is_amd))]
-    portable = [each for each in portable if math is not DType.FP32 or each.block_m <= 32 or target.is_amd]
+    portable = [each for each in portable if math is not DType.FP32 or each.block_m <= 32]
     hopper = list(_hopper(kind, target, searching)) if target.is_hopper else []
     if math is DType.FP32 and not target.is_amd and not any(x and x.k for x in (kind.scale_a, kind.scale_b)):
         portable += [replace(each, prepare="planes") for each in _PLANES]
