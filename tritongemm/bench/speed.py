@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from statistics import geometric_mean, median
 from typing import Any
 
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import tritongemm
 from tritongemm.bench.classes import Class
@@ -16,6 +18,8 @@ from tritongemm.core import DType, Problem, Target
 from tritongemm.core.arithmetic import math_type
 from tritongemm.runtime.arguments import Arguments
 from tritongemm.runtime.blank import call_of
+from tritongemm.runtime.checks import tensors_of
+from tritongemm.runtime.copies import with_changes
 from tritongemm.runtime.planning import make_recipe
 from tritongemm.runtime.tables import selector_for
 from tritongemm.tune import timing
@@ -42,11 +46,26 @@ def inputs_for(problem: Problem, target: Target, estimate_us: float) -> list[Arg
     return [sets[call % copies] for call in range(max(copies, min(MOST_SETS, int(GRAPH_US / estimate_us))))]
 
 
+@contextmanager
+def _older_tf32(allowed: bool) -> Iterator[None]:
+    """Inductor reads the older of torch's two switches, and raises if the newer one was used."""
+    with torch_tf32(False):
+        torch.backends.cuda.matmul.allow_tf32 = allowed
+        try:
+            yield
+        finally:
+            torch.backends.cuda.matmul.allow_tf32 = False
+
+
 def _compiled(way: Callable[[Arguments], Any], first: Arguments, tf32: bool) -> Callable[[Arguments], Any]:
+    """The compiler gets torch's operations alone, without the Python that chose them."""
+    names = list(tensors_of(first))
+    graph = make_fx(lambda *tensors: way(with_changes(first, dict(zip(names, tensors, strict=True)))))
     torch.compiler.reset()
-    compiled = torch_tf32(tf32)(torch.compile(way, mode="max-autotune-no-cudagraphs", dynamic=False))
-    compiled(first)
-    return compiled
+    compiled = torch.compile(graph(*tensors_of(first).values()), mode="max-autotune-no-cudagraphs", dynamic=False)
+    call = _older_tf32(tf32)(lambda x: compiled(*tensors_of(x).values()))
+    call(first)
+    return call
 
 
 def measure(kind: Class, problem: Problem, target: Target, max_autotune: bool) -> dict[str, Any]:
