@@ -24,18 +24,16 @@ BOUNDS = {
     "step": (0.005, 0.5),
     "memory_share": (0.5, 0.95),
     "launch": (1.5, 5.0),
-    "unpipelined": (0.3, 2.5),
     "latency": (0.2, 2.5),
     "crowding": (0.01, 0.7),
     "rereading": (0.02, 0.5),
     "tile": (0.05, 3.0),
     "split": (0.5, 8.0),
     "split_byte": (2e-6, 1e-4),
+    "crossing_byte": (5e-5, 4e-4),
     "store_byte": (5e-6, 2e-4),
-    "word_load": (1e-6, 1e-4),
-    "element_load": (2e-6, 2e-4),
 }
-FIXED = Rates(launch=3.0, memory_share=0.8, straddle_16=1.0, straddle_32=1.0, straddle_64=1.0)
+FIXED = Rates(launch=3.0, memory_share=0.8, crossing_byte=1e-4, straddle_16=1.0, straddle_32=1.0, straddle_64=1.0)
 
 
 def case(row: dict[str, str]) -> tuple:
@@ -62,7 +60,7 @@ def misses(cases: list[tuple], rates: Rates, sharpness: float = 1e4) -> np.ndarr
 
 def fit(cases: list[tuple]) -> Rates:
     def loss(rates: Rates) -> float:
-        return misses(cases, rates, 60).mean()
+        return misses(cases, rates, 30).mean()
 
     random, best = np.random.default_rng(0), FIXED
     least = loss(best)

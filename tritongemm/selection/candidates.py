@@ -58,9 +58,12 @@ _LARGE = _parse("portable", "16x64x128 w4 s5 swap, 128x64x64 w4 s3, 128x128x64 w
 _CDNA = _parse(
     "portable",
     """16x32x256 w2 s2, 32x16x256 w2 s2, 16x64x128 w4 s2, 64x16x128 w4 s2, 32x32x256 w4 s2,
-    16x128x64 w4 s2, 128x16x64 w4 s2, 32x64x128 w4 s2, 64x32x128 w4 s2, 64x64x128 w4 s2, 64x128x64 w4 s2,
-    128x64x64 w4 s2, 96x128x64 w4 s2, 128x96x64 w4 s2, 128x128x64 w4 s2, 16x256x64 w4 s2, 256x16x64 w4 s2,
-    48x64x128 w4 s2, 64x48x128 w4 s2, 128x256x64 w8 s2, 256x128x64 w8 s2, 256x256x32 w8 s2""",
+    16x128x64 w4 s2, 128x16x64 w4 s2, 64x32x128 w4 s2, 64x64x128 w4 s2, 64x128x64 w4 s2,
+    128x96x64 w4 s2, 128x128x64 w4 s2, 16x256x64 w4 s2, 256x16x64 w4 s2, 32x256x32 w4 s2,
+    256x32x32 w4 s2, 64x256x32 w4 s2, 256x64x32 w4 s2, 128x256x64 w8 s2, 256x256x32 w8 s2""",
+)
+_CDNA_SEARCHED = _parse(
+    "portable", "32x64x128 w4 s2, 48x64x128 w4 s2, 64x48x128 w4 s2, 96x128x64 w4 s2, 128x64x64 w4 s2, 256x128x64 w8 s2"
 )
 
 
@@ -104,7 +107,7 @@ def _cdna(kind: ProblemType, target: Target, searching: bool) -> Iterator[Soluti
     blocks = [x.k for x in (kind.scale_a, kind.scale_b) if x and scales_partial_sums(x, kind, target)]
     shallow = any(block < least_block_k(kind, 16, 2, target) for block in blocks)
     kpack = 2 if math.bits <= 16 and not target.microscaling and not shallow else 1
-    for tile in _CDNA:
+    for tile in _CDNA + _CDNA_SEARCHED * searching:
         registers = (
             tile.block_m * tile.block_n * (2 if math is DType.FP64 else 1) // (tile.num_warps * target.wave_size)
         )

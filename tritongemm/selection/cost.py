@@ -61,6 +61,7 @@ class Rates(NamedTuple):
     tile: float = 0.3
     split: float = 1.5
     split_byte: float = 2e-5
+    crossing_byte: float = 0.0  # chiplets share no cache, so there each part's sums also travel through memory
     copy_launch: float = 2.0
     guard_launches: float = 6.0
     copy_share: float = 0.9
@@ -166,7 +167,8 @@ class Terms(NamedTuple):
     wait: Any  # a step's latency, with one program on the CU
     shown: Any  # the part of an epilogue that counts for each tile but the last
     head_start: Any
-    part: Any  # to store and add one part of a split tile
+    meeting: Any  # for the parts of a split tile to hand in their sums
+    part: Any  # to add one of them
     padding: Any  # what a row past the edge costs, beside one that is read again
     fixed: Any  # the launches and the last tile's epilogue
 
@@ -209,6 +211,7 @@ def terms_of(kind: ProblemType, alignments: Sequence[int], kernels: Kernels, rat
         wait=wait * k.factors[0],
         shown=np.where(k.overlaps, hidden, stores + activation),
         head_start=rates.head_start * k.hopper,
+        meeting=rates.split + 4 * area * rates.crossing_byte,
         part=4 * area * rates.split_byte,
         padding=k.hopper * rates.padding / rates.rereading,
         fixed=start + rates.copy_launch * (a.copy + b.copy > 0) + stores + activation + _TIE * k.split,
@@ -254,7 +257,7 @@ def times_us(problem: Problem, terms: Terms, rates: Rates, target: Target) -> An
     byte = 1 / (rates.memory_share * target.memory_tbps * 1e6)
     memory = problem.bytes * byte + rates.rereading * batch * byte * reread
     copies = float(batch * depth * m) * terms.a.copy + float(batch * depth * n) * terms.b.copy
-    meetings = part_waves * (rates.split + terms.part * split)
+    meetings = part_waves * (terms.meeting + terms.part * split)
     start = terms.fixed - terms.head_start * (share * split <= 0.5)
     return start + copies + _slowest(loop + waves * terms.shown - terms.shown, memory) + meetings
 
