@@ -1,6 +1,7 @@
 """A process either interprets kernels or compiles them. With no GPU this one interprets, and subprocesses compile."""
 
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -17,6 +18,8 @@ else:
     os.environ["TRITON_INTERPRET"] = "1"
 os.environ.pop("TRITONGEMM_TABLE", None)
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+# A shell's background job ignores Ctrl-C, and so would the commands that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)  # the workers already fill the cores
 

@@ -113,6 +113,8 @@ def test_a_bad_member_is_named(small, change, words):
         grouped_gemm(**{"a": [x], "b": [x], **change(x)})
 
 
-def test_explain_names_a_bad_target(small):
+def test_explain_names_a_bad_target_or_argument(small):
+    with pytest.raises(TypeError, match="explain has no argument 'activaton'"):
+        explain(small(4, 4), small(4, 4), activaton="relu")
     with pytest.raises(ValueError, match="unknown target '90'"):
         explain(small(4, 4), small(4, 4), target=90)

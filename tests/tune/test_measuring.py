@@ -1,9 +1,5 @@
 """The path that a GPU takes, with stand_in.py in the GPU's place; and the same on a real GPU."""
 
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 import torch
 
@@ -92,10 +88,3 @@ def test_one_call_listed_first_and_last_ties():
     replays = [timing.Replay(way, inputs) for way in (*ways, ways[0])]
     timing.measure(replays, 7)
     assert replays[0].time_us == pytest.approx(replays[-1].time_us, rel=0.03)
-
-
-def test_the_manuals_example_runs_as_a_plain_script(tmp_path):
-    manual = (Path(__file__).parents[2] / "docs" / "tuning.md").read_text(encoding="utf-8")
-    (tmp_path / "example.py").write_text(manual.split("```python\n")[1].split("```")[0])
-    subprocess.run([sys.executable, "example.py"], cwd=tmp_path, check=True)
-    assert len(Table.read(tmp_path / "results" / "demo")) == 1

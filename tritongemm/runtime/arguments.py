@@ -47,6 +47,11 @@ class Arguments(NamedTuple):
     offsets: Tensor | None = None  # int32 (groups,): where each group's rows of a end. b is then (groups, K, N)
 
 
+def check_names(function: str, options: dict[str, Any]) -> None:
+    if unknown := [name for name in options if name not in Arguments._fields]:
+        raise TypeError(f"{function} has no argument {unknown.pop()!r}")
+
+
 @cache
 def dtype_of(dtype: torch.dtype | DType) -> DType:
     return DType.parse(dtype)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from tritongemm.core import Problem, Solution, Target, target_named
-from tritongemm.runtime.arguments import Arguments
+from tritongemm.runtime.arguments import Arguments, check_names
 from tritongemm.runtime.blank import call_of
 from tritongemm.runtime.devices import current_device, target_of
 from tritongemm.runtime.execution import target_for, uses_kernels
@@ -50,6 +50,7 @@ def explain(
 
     `target` is a name such as "gfx942" or "sm_90". The default is the tensors' GPU, else the current one, else gfx942.
     """
+    check_names("explain", options)
     arguments = Arguments(as_operand(a), as_operand(b), c, **options)
     call = call_of(arguments)
     uses_kernels(torch.device("meta"), backend)

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from tritongemm.runtime.arguments import Arguments
+from tritongemm.runtime.arguments import Arguments, check_names
 from tritongemm.runtime.lists import members_of, run_list
 from tritongemm.runtime.routing import needs_torch, route
 
@@ -23,8 +23,7 @@ def grouped_gemm(
     rows end. The offsets stay on the GPU. A bias is (N,) or (G, N), and a scale of b may have G in front. Rows past the
     last offset count as zeros.
     """
-    if unknown := [name for name in options if name not in Arguments._fields]:
-        raise TypeError(f"grouped_gemm has no argument {unknown.pop()!r}")
+    check_names("grouped_gemm", options)
     if offsets is None:
         if not isinstance(a, (list, tuple)):
             raise TypeError(f"a is a {type(a).__name__}: grouped_gemm takes lists, or tensors with offsets")
