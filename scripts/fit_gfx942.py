@@ -11,8 +11,8 @@ import sys
 
 import numpy as np
 
-from tritongemm.core import DType, Problem, ProblemType, target_named
-from tritongemm.core.dtypes import default_out_type
+from tritongemm.bench.classes import kinds
+from tritongemm.core import DType, Problem, target_named
 from tritongemm.selection.candidates import served
 from tritongemm.selection.cost import CALIBRATION, Rates, calibration_of, kernels_of, terms_of, times_us
 
@@ -38,7 +38,7 @@ FIXED = Rates(launch=3.0, memory_share=0.8, crossing_byte=1e-4, straddle_16=1.0,
 
 def case(row: dict[str, str]) -> tuple:
     dtype = TARGET.fp8[0] if row["dtype"] == "fp8" else DType.parse(row["dtype"])
-    kind = ProblemType(dtype, dtype, default_out_type(dtype, dtype), row["trans"][1] == "N", row["trans"][0] == "T")
+    (kind,) = kinds(dtype, row["trans"])
     problem = Problem(kind, *(int(row[name]) for name in ("n", "m", "k", "batch")))
     return problem, kernels_of(kind, served(kind, TARGET), TARGET), int(row["mt0"]) * int(row["mt1"])
 

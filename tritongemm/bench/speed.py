@@ -15,7 +15,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 import tritongemm
 from tritongemm.bench.classes import Class
 from tritongemm.core import DType, Problem, Target
-from tritongemm.core.arithmetic import math_type
+from tritongemm.core.arithmetic import roofline_us
 from tritongemm.runtime.arguments import Arguments
 from tritongemm.runtime.blank import call_of
 from tritongemm.runtime.checks import tensors_of
@@ -82,10 +82,6 @@ def measure(kind: Class, problem: Problem, target: Target, max_autotune: bool) -
     timing.measure([replay, *replays.values()], ROUNDS)
     times, time_us = {name: round(each.time_us, 3) for name, each in replays.items()}, replay.time_us
     eager = [each for name, each in times.items() if name != COMPILED]
-    # The roofline is that of the type asked for, so a solution that multiplies in a faster type can pass it.
-    least_us = (
-        max(problem.flops / target.tflops[math_type(problem.type, target)], problem.bytes / target.memory_tbps) / 1e6
-    )
     return {
         "type": problem.type.key,
         "size": [problem.m, problem.n, problem.k, problem.batch],
@@ -95,7 +91,7 @@ def measure(kind: Class, problem: Problem, target: Target, max_autotune: bool) -
         "time_us": round(time_us, 3),
         "tflops": round(problem.flops / time_us / 1e6, 1),
         "tbps": round(problem.bytes / time_us / 1e6, 2),
-        "roofline": round(least_us / time_us, 3),
+        "roofline": round(roofline_us(problem, target) / time_us, 3),
         "rivals_us": times,
         "ratio": round(min(eager) / time_us, 3) if eager else None,
         "fault": verdict.fault,

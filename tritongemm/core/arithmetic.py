@@ -5,10 +5,15 @@ from __future__ import annotations
 from functools import cache
 
 from tritongemm.core.dtypes import DType
-from tritongemm.core.problem import ProblemType, Scale
+from tritongemm.core.problem import Problem, ProblemType, Scale
 from tritongemm.core.target import Target
 
 MX = Scale(1, 32, DType.E8M0)
+
+
+def block_scales(kind: ProblemType) -> list[Scale]:
+    """The operands' scales that vary along K."""
+    return [scale for scale in (kind.scale_a, kind.scale_b) if scale and scale.k]
 
 
 def is_microscaled(kind: ProblemType, target: Target) -> bool:
@@ -17,7 +22,7 @@ def is_microscaled(kind: ProblemType, target: Target) -> bool:
         target.microscaling
         and not (kind.round_a or kind.round_b)
         and {kind.a, kind.b} <= {DType.E4M3, DType.E5M2, DType.E2M1}
-        and all(scale is None or not scale.k or scale == MX for scale in (kind.scale_a, kind.scale_b))
+        and all(scale == MX for scale in block_scales(kind))
         and (DType.E2M1 in (kind.a, kind.b) or MX in (kind.scale_a, kind.scale_b))
     )
 
@@ -36,7 +41,7 @@ def math_type(kind: ProblemType, target: Target) -> DType:
         return DType.FP16
     if is_microscaled(kind, target):
         return DType.E4M3
-    blocks = [scale for scale in (kind.scale_a, kind.scale_b) if scale and scale.k]
+    blocks = block_scales(kind)
     if pair == {DType.INT8} and not blocks:
         return DType.INT8
     stored_so = not (kind.round_a or kind.round_b) and all(s.dtype is not DType.E8M0 and s.k >= 32 for s in blocks)
@@ -47,11 +52,22 @@ def math_type(kind: ProblemType, target: Target) -> DType:
     return DType.BF16
 
 
+def roofline_us(problem: Problem, target: Target) -> float:
+    """The least time in the type asked for. A solution that multiplies in a faster type can beat it."""
+    rate = target.tflops.get(math_type(problem.type, target)) or min(target.tflops.values())
+    return max(problem.flops / rate, problem.bytes / target.memory_tbps) / 1e6
+
+
 def scales_partial_sums(scale: Scale | None, kind: ProblemType, target: Target) -> bool:
     """Whether a scale multiplies each K step's sums. The other block scales are exact to apply to the operand."""
     if scale is None or not scale.k or is_microscaled(kind, target):
         return False
     return scale.dtype is not DType.E8M0 or math_type(kind, target) not in (DType.BF16, DType.FP32, DType.TF32)
+
+
+def step_scale_depths(kind: ProblemType, target: Target) -> list[int]:
+    """The K of each scale block that multiplies a K step's sums, and that a step must therefore not cross."""
+    return [scale.k for scale in block_scales(kind) if scales_partial_sums(scale, kind, target)]
 
 
 def instruction_k(math: DType, side: int, target: Target) -> int:

@@ -10,7 +10,8 @@ from pathlib import Path
 def write_atomically(path: str | os.PathLike[str], text: str) -> None:
     draft = Path(path).with_name(f".{Path(path).name}.{uuid.uuid4().hex}")
     try:
-        with draft.open("w", encoding="utf-8", newline="") as file:
+        # A path that the text names may hold bytes that are no UTF-8.
+        with draft.open("w", encoding="utf-8", errors="replace", newline="") as file:
             file.write(text)
             file.flush()
             os.fsync(file.fileno())

@@ -81,8 +81,7 @@ def write_rows(path: str | os.PathLike[str], rows: Iterable[Mapping[str, Any]]) 
     writer.writeheader()
     for row in rows:
         writer.writerow({name: quoted(value) if isinstance(value, str) else value for name, value in row.items()})
-    # A file's name may hold bytes that are no UTF-8.
-    write_atomically(path, text.getvalue().encode(errors="replace").decode())
+    write_atomically(path, text.getvalue())
 
 
 def _value(kind: type, cell: str) -> Any:

@@ -9,6 +9,10 @@ from tritongemm.core.solution import Solution
 SLAB = 64  # the rows of one wgmma
 
 
+def cdiv(a: int, b: int) -> int:
+    return -(-a // b)
+
+
 def compiler_wave_grid(rows: int, columns: int, num_warps: int, mfma: int) -> tuple[int, int]:
     """The wave grid that Triton's AMD backend gives a single dot."""
     down = across = 1

@@ -158,7 +158,7 @@ class Preparation(NamedTuple):
     programs: Any
     block_rows: Any
     block_k: Any
-    tops: Any = None  # (batch, chunk, row): the bits of the largest magnitude, with the sign bit set on a misfit
+    tops: Any = None  # (batch, chunk, row): the bits of the largest magnitude: negative on a misfit, odd if thin
     recorded: Any = None  # the chunks in `tops`
     units: Any = None  # (batch, row)
     marks: Any = None  # the Guard's rows or columns

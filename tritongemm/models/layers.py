@@ -5,12 +5,11 @@ from __future__ import annotations
 from functools import cache
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 from torch.compiler import is_compiling
 
 from tritongemm.runtime.dispatch import gemm
-from tritongemm.runtime.execution import uses_kernels
+from tritongemm.runtime.execution import check_backend
 from tritongemm.runtime.layer import Form, Options, as_given, as_linear, layer
 
 
@@ -81,7 +80,7 @@ def swap_linears(model: nn.Module, *, backend: str = "auto") -> nn.Module:
     The modules, their parameters and their hooks stay the same objects, so the state_dict, tied weights and an
     optimizer are not affected.
     """
-    uses_kernels(torch.device("meta"), backend)
+    check_backend(backend)
     for module in model.modules():
         kind: Any = type(module)
         if _form_of(kind):

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from tritongemm.core import Problem
+from tritongemm.core.tiling import cdiv
 
 Reader = Callable[..., dict[str, Any]]  # from an operator's arguments to gemm's
 
@@ -32,7 +33,7 @@ def _scaled(a: Tensor, b: Tensor, scale_a: Any, scale_b: Any, bias: Any = None, 
     def on_grid(scale: Tensor, rows: int) -> Tensor:
         """torch takes MX scales padded and swizzled, and gemm takes them as a plain grid."""
         k = a.shape[1] * (2 if a.dtype is torch.float4_e2m1fn_x2 else 1)
-        return scale.new_empty(rows, -(-k // 32))
+        return scale.new_empty(rows, cdiv(k, 32))
 
     if scale_a.dtype is torch.float8_e8m0fnu:
         scale_a, scale_b = on_grid(scale_a, a.shape[0]), on_grid(scale_b, b.shape[1]).T

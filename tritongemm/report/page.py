@@ -92,7 +92,7 @@ def write_report(
     )
     path = Path(out or folder / ("report.html" if baseline is None else "comparison.html"))
     try:
-        write_atomically(path, page.encode(errors="replace").decode())  # a path may hold bytes that are no UTF-8
+        write_atomically(path, page)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
     return path

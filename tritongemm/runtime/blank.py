@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from tritongemm.core import DType, Problem, Scale, Storage
+from tritongemm.core.tiling import cdiv
 from tritongemm.runtime.arguments import Arguments, Extras, torch_dtype
 from tritongemm.runtime.call import Call
 from tritongemm.runtime.checks import tensors_of
@@ -17,7 +18,6 @@ from tritongemm.runtime.copies import through_copies, with_changes
 from tritongemm.runtime.describe import NeedsCopies, describe
 from tritongemm.runtime.lists import describe_list, members_of
 from tritongemm.runtime.packed import Packed
-from tritongemm.selection.waves import cdiv
 
 Allocator = Callable[[str, int, torch.dtype], Tensor]  # from an argument's name, a count and a type to a flat tensor
 _DENSE = Storage()

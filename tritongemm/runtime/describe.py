@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from tritongemm.core import DType
+from tritongemm.core.tiling import cdiv
 from tritongemm.runtime.arguments import Arguments, dtype_of
 from tritongemm.runtime.call import Call
 from tritongemm.runtime.checks import MAX_SIZE, check, out_type, roundings, tensors_of
 from tritongemm.runtime.matrix import Matrix, Slot
 from tritongemm.runtime.packed import Packed
-from tritongemm.selection.waves import cdiv
 
 LEAST_SCALE_BLOCK = 16
 _NAMES = {"alpha": "alpha_vector", "offsets": "groups"}

@@ -79,9 +79,13 @@ def target_for(arguments: Arguments) -> Target:
     return target_of(device.index) if device.type == "cuda" else target_named("gfx942")
 
 
-def uses_kernels(device: torch.device, backend: str) -> bool:
+def check_backend(backend: str) -> None:
     if backend not in BACKENDS:
         raise ValueError(f"backend must be 'auto' or 'triton', not {backend!r}")
+
+
+def uses_kernels(device: torch.device, backend: str) -> bool:
+    check_backend(backend)
     if device.type == "cuda" and knobs.runtime.interpret:
         raise ValueError(f"a is on {device}, but under TRITON_INTERPRET=1 the kernels take CPU tensors")
     return device.type == "cuda" or (device.type == "cpu" and backend == "triton" and knobs.runtime.interpret)

@@ -11,7 +11,7 @@ from tritongemm.core import Problem, Solution, Target, target_named
 from tritongemm.runtime.arguments import Arguments, check_names
 from tritongemm.runtime.blank import call_of
 from tritongemm.runtime.devices import current_device, target_of
-from tritongemm.runtime.execution import target_for, uses_kernels
+from tritongemm.runtime.execution import check_backend, target_for
 from tritongemm.runtime.packed import as_operand
 from tritongemm.runtime.planning import make_recipe
 from tritongemm.runtime.tables import selector_for
@@ -53,7 +53,7 @@ def explain(
     check_names("explain", options)
     arguments = Arguments(as_operand(a), as_operand(b), c, **options)
     call = call_of(arguments)
-    uses_kernels(torch.device("meta"), backend)
+    check_backend(backend)
     if target is None:
         elsewhere = arguments.a.device.type != "cuda" and torch.cuda.is_available()
         target = target_of(current_device()) if elsewhere else target_for(arguments)

@@ -12,6 +12,7 @@ from tritongemm.runtime import dispatch, execution, gradients
 from tritongemm.runtime.arguments import Arguments, Extras, torch_dtype
 from tritongemm.runtime.checks import check, out_type
 from tritongemm.runtime.packed import Packed, as_operand
+from tritongemm.runtime.reference import groups_of
 
 _FACTORS = ("alpha", "beta", "scale_a", "scale_b", "scale_out", "scale_c")
 _TENSORS = 11  # the leading fields of Flat
@@ -149,7 +150,7 @@ def _run(*given: Any) -> list[Tensor]:
 
 def _shapes_only(*given: Any) -> list[Tensor]:
     arguments, sides = unflatten(*given)
-    execution.uses_kernels(torch.device("meta"), Flat(*given).backend)
+    execution.check_backend(Flat(*given).backend)
     return [given[0].new_empty(check(arguments), dtype=torch_dtype(out_type(arguments))), *sides]
 
 
@@ -179,9 +180,8 @@ def _backward(ctx: Any, grads: Any) -> tuple[Tensor | None, ...]:
 
 
 def _by_group(rows: Tensor, offsets: Tensor) -> Tensor:
-    """The gradient of a (G, 1, N) bias, from each row's. Rows past the last offset count to the last group."""
-    groups = torch.searchsorted(offsets.long(), torch.arange(len(rows), device=rows.device), right=True)
-    members = F.one_hot(groups.clamp(max=len(offsets) - 1), len(offsets)).to(rows.dtype)
+    """The gradient of a (G, 1, N) bias, from each row's."""
+    members = F.one_hot(groups_of(torch.arange(len(rows), device=rows.device), offsets), len(offsets)).to(rows.dtype)
     return dispatch.gemm(members.mT, rows, precision="fp32")[:, None]
 
 

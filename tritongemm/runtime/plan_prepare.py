@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from tritongemm.core import DType
 from tritongemm.core.target import LINE_BYTES
+from tritongemm.core.tiling import cdiv
 from tritongemm.kernels.parameters import Guard, Operand, Preparation, View
 from tritongemm.kernels.prepare import MAX_CHUNKS, prepare, settle
 from tritongemm.runtime.launch import Integer, Pointer
 from tritongemm.runtime.matrix import Matrix
 from tritongemm.runtime.recipe import Recipe
 from tritongemm.runtime.views import size
-from tritongemm.selection.waves import cdiv
 
 CONVERTING_PROGRAMS, SETTLING_PROGRAMS = 3, 1  # for each CU and operand; settling usually finds nothing to do
 

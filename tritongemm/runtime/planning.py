@@ -5,6 +5,7 @@ from __future__ import annotations
 import triton.language as tl
 
 from tritongemm.core import DType, Solution, Target
+from tritongemm.core.tiling import cdiv
 from tritongemm.kernels.epilogue import sum_rows
 from tritongemm.runtime.call import Call
 from tritongemm.runtime.plan_hopper import plan_hopper
@@ -12,7 +13,6 @@ from tritongemm.runtime.plan_portable import plan_portable
 from tritongemm.runtime.recipe import Recipe
 from tritongemm.runtime.views import Views, size
 from tritongemm.selection.legality import rejection
-from tritongemm.selection.waves import cdiv
 
 
 def make_recipe(call: Call, solution: Solution, target: Target, interpreted: bool = False) -> Recipe:

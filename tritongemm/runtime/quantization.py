@@ -11,6 +11,7 @@ from torch import Tensor
 
 from tritongemm.core import DType
 from tritongemm.core.arithmetic import MX
+from tritongemm.core.tiling import cdiv
 from tritongemm.runtime.describe import LEAST_SCALE_BLOCK
 from tritongemm.runtime.elements import cast, pack, rounded, values_of
 from tritongemm.runtime.packed import Packed, as_operand
@@ -98,7 +99,7 @@ def _block_maxima(x: Tensor, sides: tuple[int, int]) -> Tensor:
         maxima = maxima.mT
         length = maxima.shape[-1]
         side = max(1, min(side or length, length))
-        count = max(1, -(-length // side))
+        count = max(1, cdiv(length, side))
         maxima = F.pad(maxima, (0, count * side - length)).unflatten(-1, (count, side)).amax(-1)
     return maxima
 

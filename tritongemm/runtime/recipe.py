@@ -11,6 +11,7 @@ import triton.language as tl
 
 from tritongemm.core import DType, Solution
 from tritongemm.core.arithmetic import math_type, scales_partial_sums
+from tritongemm.core.tiling import cdiv
 from tritongemm.kernels.parameters import Operand, Partials, Schedule
 from tritongemm.runtime.call import Call
 from tritongemm.runtime.describe import scales_first
@@ -66,7 +67,7 @@ class Recipe:
         matrix = Matrix(
             Slot.SCRATCH, dtype, shape, (shape[1] * shape[2] * (shape[0] > 1), shape[2], 1), self.scratch_bytes
         )
-        self.scratch_bytes += -(-prod(shape) * matrix.item_bytes // _SCRATCH_ALIGNMENT) * _SCRATCH_ALIGNMENT
+        self.scratch_bytes += cdiv(prod(shape) * matrix.item_bytes, _SCRATCH_ALIGNMENT) * _SCRATCH_ALIGNMENT
         return matrix
 
     def stored(self, name: str) -> Matrix:

@@ -95,6 +95,11 @@ def product(arguments: Arguments, a: Tensor, b: Tensor) -> Tensor:
     return x
 
 
+def groups_of(rows: Tensor, offsets: Tensor) -> Tensor:
+    """Each row's group. Rows past the last offset count to the last one."""
+    return torch.searchsorted(offsets.long(), rows, right=True).clamp(max=len(offsets) - 1)
+
+
 def over_result(x: Any, arguments: Arguments, dtype: torch.dtype) -> Any:
     """An epilogue's input in a shape that broadcasts to the result: with offsets, each row takes its group's."""
     if not isinstance(x, Tensor):
@@ -104,9 +109,8 @@ def over_result(x: Any, arguments: Arguments, dtype: torch.dtype) -> Any:
         return x.reshape(())
     if arguments.offsets is None or x.ndim < 3:
         return x
-    rows, groups = torch.arange(arguments.a.shape[0], device=x.device), len(arguments.offsets)
-    group = torch.searchsorted(arguments.offsets.long(), rows, right=True).clamp(max=groups - 1)
-    return x.expand(groups, len(rows), -1)[group, rows]
+    rows = torch.arange(arguments.a.shape[0], device=x.device)
+    return x.expand(len(arguments.offsets), len(rows), -1)[groups_of(rows, arguments.offsets), rows]
 
 
 def working_type(arguments: Arguments, least: torch.dtype = torch.float32) -> torch.dtype:

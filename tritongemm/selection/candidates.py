@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import cache
 
 from tritongemm.core import DType, Problem, ProblemType, Solution, Target
-from tritongemm.core.arithmetic import math_type, scales_partial_sums
+from tritongemm.core.arithmetic import block_scales, math_type, step_scale_depths
 from tritongemm.core.target import LINE_BYTES
 from tritongemm.selection.legality import decodes_in_registers, least_block_k, rejection, shared_bytes
 from tritongemm.selection.waves import divide
@@ -86,7 +86,7 @@ def _fitted(solution: Solution, kind: ProblemType, target: Target) -> Solution:
 def _hopper(kind: ProblemType, target: Target, searching: bool) -> Iterator[Solution]:
     math = math_type(kind, target)
     own, other = (_PINGPONG, _COOPERATIVE) if math.bits == 16 or math.is_integer else (_COOPERATIVE, [])
-    step_scaled = math is DType.E4M3 and any(scale and scale.k for scale in (kind.scale_a, kind.scale_b))
+    step_scaled = math is DType.E4M3 and bool(block_scales(kind))
     for solution in [*_HOPPER, *own, *(other + _HOPPER_SEARCHED) * searching]:
         area = solution.block_m * solution.block_n
         if decodes_in_registers(kind, solution, target) or (step_scaled and solution.tile[1] not in (16, 32, 64, 128)):
@@ -104,8 +104,7 @@ def _hopper(kind: ProblemType, target: Target, searching: bool) -> Iterator[Solu
 def _cdna(kind: ProblemType, target: Target, searching: bool) -> Iterator[Solution]:
     """kpack=2 makes LDS reads 16 bytes wide, and two waves on a SIMD hide their latency."""
     math = math_type(kind, target)
-    blocks = [x.k for x in (kind.scale_a, kind.scale_b) if x and scales_partial_sums(x, kind, target)]
-    shallow = any(block < least_block_k(kind, 16, 2, target) for block in blocks)
+    shallow = any(depth < least_block_k(kind, 16, 2, target) for depth in step_scale_depths(kind, target))
     kpack = 2 if math.bits <= 16 and not target.microscaling and not shallow else 1
     for tile in _CDNA + _CDNA_SEARCHED * searching:
         registers = (
@@ -127,7 +126,7 @@ def _templates(kind: ProblemType, target: Target, searching: bool) -> Iterable[S
     portable = [each for each in _SMALL if not (each.waves_per_eu and (math.bits != 16 or target.is_amd))]
     portable = [each for each in portable if math is not DType.FP32 or each.block_m <= 32]
     hopper = list(_hopper(kind, target, searching)) if target.is_hopper else []
-    if math is DType.FP32 and not target.is_amd and not any(x and x.k for x in (kind.scale_a, kind.scale_b)):
+    if math is DType.FP32 and not target.is_amd and not block_scales(kind):
         portable += [replace(each, prepare="planes") for each in _PLANES]
     elif math is not DType.FP32 and not any(
         not rejection(kind, _fitted(each, kind, target), target) for each in hopper

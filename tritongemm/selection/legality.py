@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 
 from tritongemm.core import DType, ProblemType, Solution, Target
-from tritongemm.core.arithmetic import instruction_k, math_type, scales_partial_sums
+from tritongemm.core.arithmetic import block_scales, instruction_k, math_type, step_scale_depths
 from tritongemm.core.solution import KERNELS, PREPARATIONS
 from tritongemm.core.tiling import SLAB, column_parts, consumer_rows, portable_piece, store_width
 
@@ -77,8 +77,7 @@ def least_block_k(kind: ProblemType, mfma: int, kpack: int, target: Target) -> i
     math = math_type(kind, target)
     if target.microscaling and math is DType.E4M3:
         # A step too shallow for the f8f6f4 instruction runs at half the rate. Only a smaller scale block is worth that.
-        blocks = [x.k for x in (kind.scale_a, kind.scale_b) if x and scales_partial_sums(x, kind, target)]
-        return min([64 if mfma == 32 else 128, *blocks])
+        return min([64 if mfma == 32 else 128, *step_scale_depths(kind, target)])
     # Triton 3.6 fails on xf32 with a single instruction per step.
     return instruction_k(math, mfma, target) * kpack * (2 if target.mfma_sides and math is DType.TF32 else 1)
 
@@ -86,9 +85,9 @@ def least_block_k(kind: ProblemType, mfma: int, kpack: int, target: Target) -> i
 def _wrong_depth(kind: ProblemType, solution: Solution, target: Target) -> str | None:
     if solution.block_k < (least := least_block_k(kind, solution.mfma, solution.kpack, target)):
         return f"block_k is under the {least} that the matrix instruction needs"
-    for scale in (kind.scale_a, kind.scale_b):
-        if scale and scales_partial_sums(scale, kind, target) and scale.k % solution.block_k:
-            return f"block_k does not divide the scales' block of {scale.k}"
+    for depth in step_scale_depths(kind, target):
+        if depth % solution.block_k:
+            return f"block_k does not divide the scales' block of {depth}"
     return None
 
 
@@ -96,7 +95,7 @@ def _portable(kind: ProblemType, solution: Solution, target: Target) -> str | No
     math = math_type(kind, target)
     if solution.prepare not in ("none", "planes") or solution.pingpong:
         return "only the Hopper kernel copies operands or plays ping-pong"
-    if solution.prepare == "planes" and (math is not DType.FP32 or _has_block_scales(kind) or solution.block_k < 16):
+    if solution.prepare == "planes" and (math is not DType.FP32 or block_scales(kind) or solution.block_k < 16):
         return "planes serve fp32 with no block scales, and need a block_k of 16"
     if solution.swap and (kind.a.is_complex or kind.grouping):
         return "complex and grouped problems cannot swap their operands"
@@ -123,25 +122,19 @@ def _portable(kind: ProblemType, solution: Solution, target: Target) -> str | No
     return None
 
 
-def _has_block_scales(kind: ProblemType) -> bool:
-    return any(scale and scale.k for scale in (kind.scale_a, kind.scale_b))
-
-
-def _has_step_scales(kind: ProblemType, target: Target) -> bool:
-    return any(scales_partial_sums(scale, kind, target) for scale in (kind.scale_a, kind.scale_b))
-
-
 def decodes_in_registers(kind: ProblemType, solution: Solution, target: Target) -> bool:
     """Whether the Hopper kernel reads narrow weights as they are stored. Only wgmma's first operand can be so read."""
     narrow = kind.b.is_fp8 or kind.b is DType.INT8 or (kind.b is DType.E2M1 and kind.a is DType.BF16)
-    simple = solution.swap and kind.b_along_k and not kind.round_b and not _has_step_scales(kind, target)
+    simple = solution.swap and kind.b_along_k and not kind.round_b and not step_scale_depths(kind, target)
     one_accumulator = consumer_rows(solution) == SLAB and _is_power_of_two(solution.block_m)
     return narrow and simple and one_accumulator and math_type(kind, target).bits == 16
 
 
 def promotes(kind: ProblemType, solution: Solution, target: Target) -> bool:
     """Whether the Hopper kernel adds each K step's sums to the total outside the tensor cores."""
-    return _has_step_scales(kind, target) or solution.prepare == "planes" or math_type(kind, target) is DType.E4M3
+    return (
+        bool(step_scale_depths(kind, target)) or solution.prepare == "planes" or math_type(kind, target) is DType.E4M3
+    )
 
 
 def _hopper(kind: ProblemType, solution: Solution, target: Target) -> str | None:
@@ -156,7 +149,7 @@ def _hopper(kind: ProblemType, solution: Solution, target: Target) -> str | None
         return f"the preparation {solution.prepare!r} does not serve {math}"
     if kind.grouping and (solution.swap or solution.prepare != "none"):
         return "a grouped problem can neither swap nor prepare its operands"
-    if solution.prepare in ("fp16", "planes") and _has_block_scales(kind):
+    if solution.prepare in ("fp16", "planes") and block_scales(kind):
         return "prepared operands take no block scales"
     if solution.num_warps not in (4, 8) or (solution.pingpong and solution.num_warps != 8):
         return "the Hopper kernel has one or two warp groups, and ping-pong needs two"

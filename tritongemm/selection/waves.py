@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tritongemm.core import Problem, ProblemType, Solution, Target
+from tritongemm.core.tiling import cdiv
 from tritongemm.selection.legality import shared_bytes
 
 
@@ -18,10 +19,6 @@ class Division(NamedTuple):
     @property
     def units(self) -> int:
         return self.whole + (self.tiles - self.whole) * self.split
-
-
-def cdiv(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 def resident_programs(kind: ProblemType, solution: Solution, target: Target) -> int:

@@ -13,10 +13,10 @@ from typing import Any
 import torch
 
 from tritongemm.core import Solution
+from tritongemm.core.tiling import cdiv
 from tritongemm.runtime.arguments import Arguments
 from tritongemm.runtime.tables import plans
 from tritongemm.runtime.vendor import vendor_call
-from tritongemm.selection.waves import cdiv
 from tritongemm.tune import timing
 from tritongemm.tune.checking import Checker
 from tritongemm.tune.data import Data

@@ -6,7 +6,7 @@ from dataclasses import replace
 from math import lcm
 
 from tritongemm.core import Problem, Scale, Solution, Storage
-from tritongemm.selection.waves import cdiv
+from tritongemm.core.tiling import cdiv
 
 _INTERPRETED_STEPS = 64  # the interpreter takes about 10 ms for one K step of one tile
 _INTERPRETED_PRODUCTS = 1 << 24

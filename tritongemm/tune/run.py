@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from tritongemm import formats
 from tritongemm.core import TARGETS, InputError, Target, target_named
-from tritongemm.core.arithmetic import math_type
+from tritongemm.core.arithmetic import roofline_us
 from tritongemm.core.files import write_atomically
 from tritongemm.formats.shapes import DEFAULT_DTYPE
 from tritongemm.selection.table import Stamp
@@ -125,9 +125,7 @@ def _task(item: Item, target: Target, search: str, depth: Depth) -> Task:
 
 def _weight(item: Item, target: Target) -> float:
     """Calls times the least time that one can take."""
-    problem = item.problem
-    rate = target.tflops.get(math_type(problem.type, target)) or min(target.tflops.values())
-    return item.calls * (_LAUNCH_US + max(problem.flops / rate, problem.bytes / target.memory_tbps) / 1e6)
+    return item.calls * (_LAUNCH_US + roofline_us(item.problem, target))
 
 
 def run(options: Options, listener: Listener) -> Summary:

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from tritongemm.core import Problem, Target
+from tritongemm.core.tiling import cdiv
 from tritongemm.runtime.devices import target_of
 
 _CYCLES_PER_MS = 2_000_000
@@ -18,7 +19,7 @@ _CYCLES_PER_MS = 2_000_000
 def copies_needed(problem: Problem, target: Target, most: int, rotating_bytes: int | None = None) -> int:
     """How many sets of tensors to rotate through: together twice the cache, or `most` if that takes more."""
     wanted = 2 * target.cache_bytes if rotating_bytes is None else rotating_bytes
-    return max(1, min(most, -(-wanted // max(problem.bytes, 1))))
+    return max(1, min(most, cdiv(wanted, max(problem.bytes, 1))))
 
 
 @cache

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from tritongemm.core import DType, Solution, Target
+from tritongemm.core.tiling import cdiv
 from tritongemm.runtime.arguments import Arguments, dtype_of
 from tritongemm.runtime.checks import tensors_of
 from tritongemm.runtime.elements import cast, values_of
@@ -100,7 +101,7 @@ def _compare(name: str, stored: Tensor, bound: Bound, normal: bool, elements: in
             return Verdict(_relative(*summary[:2].tolist()), f"{name}{place} is {found:.9g}, not {right:.9g}")
         summaries.append(summary)
     differences, sizes, norms = zip(*torch.stack(summaries).tolist(), strict=True)
-    max_error, judged = _relative(max(differences), max(sizes)), -(-count // stride)
+    max_error, judged = _relative(max(differences), max(sizes)), cdiv(count, stride)
     # A few elements do not average out, so the bound on their norm is wider.
     excess = math.hypot(*norms) / judged**0.5 / ((1 / PEAK_TO_RMS if normal else 1) + 2 / judged**0.5)
     return Verdict(max_error, f"the norm of {name}'s error is {excess:.3g} times its bound" if excess > 1 else "")

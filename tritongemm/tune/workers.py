@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from tritongemm.core import InputError
+from tritongemm.core.tiling import cdiv
 
 WORD = struct.Struct("i")
 MOST_WORKERS = 32
@@ -39,7 +40,7 @@ def usable_cores() -> int:
     cores = len(os.sched_getaffinity(0))
     with suppress(OSError, ValueError):  # a container sees all of its host's cores, and has a quota
         quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        cores = min(cores, -(-quota // period))
+        cores = min(cores, cdiv(quota, period))
     return min(cores, MOST_WORKERS)
 
 

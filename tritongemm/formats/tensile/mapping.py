@@ -10,6 +10,7 @@ from typing import Any
 
 from tritongemm.core import ProblemType, Solution, Target
 from tritongemm.core.arithmetic import instruction_k, is_microscaled, math_type
+from tritongemm.core.tiling import cdiv
 from tritongemm.formats.tensile import asserts
 from tritongemm.formats.tensile.nearest import nearest
 from tritongemm.formats.tensile.sweep import Sweep
@@ -146,7 +147,7 @@ def _scheduled(
         differences += (f"WorkGroupMapping {band} becomes {group_m}",)
     if stream_k:
         differences += (f"StreamK splits the tiles of the last wave {split_k} ways",)
-    waves = -(-point.get("MaxOccupancy", 0) * solution.num_warps // _SIMDS_PER_CU)
+    waves = cdiv(point.get("MaxOccupancy", 0) * solution.num_warps, _SIMDS_PER_CU)
     waves_per_eu = waves if target.is_amd and waves < _MAX_WAVES_PER_EU else 0
     scheduled = replace(solution, split_k=split_k, stream_k=stream_k, group_m=group_m, waves_per_eu=waves_per_eu)
     return scheduled, differences

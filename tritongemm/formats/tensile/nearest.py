@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from tritongemm.core import ProblemType, Solution, Target
+from tritongemm.core.tiling import cdiv
 from tritongemm.selection.legality import MAX_BLOCK, MAX_BLOCK_K, least_block_k, rejection
 
 _MAX_THREADS = 1024
@@ -61,7 +62,7 @@ def _legal_shape(
 
 def _tiles(block_m: int, block_n: int) -> Iterator[tuple[int, int]]:
     """The tile rounded up to 16, and then ever smaller ones. A side steps down as 240, 224, 192, 128, 64."""
-    sides = [min(-(-side // 16) * 16, MAX_BLOCK) for side in (block_m, block_n)]
+    sides = [min(cdiv(side, 16) * 16, MAX_BLOCK) for side in (block_m, block_n)]
     while min(sides) >= 16:
         yield sides[0], sides[1]
         longer = sides.index(max(sides))

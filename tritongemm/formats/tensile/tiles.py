@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from tritongemm.core.tiling import cdiv
+
 
 class Infeasible(Exception):
     """A fork combination describes no kernel. The message is the reason."""
@@ -40,7 +42,7 @@ class TileParameters(NamedTuple):
     def tile(self) -> Tile:
         if not self.MatrixInstruction:
             (tt0, tt1), (wg0, wg1, wg2) = self.ThreadTile, self.WorkGroup
-            return Tile(wg0 * tt0, wg1 * tt1, -(-wg0 * wg1 * wg2 // self.WavefrontSize))
+            return Tile(wg0 * tt0, wg1 * tt1, cdiv(wg0 * wg1 * wg2, self.WavefrontSize))
         m, n, _, blocks, *rest = self.MatrixInstruction
         blocks_m, t0, t1, w0, w1 = rest or self._wave_layout(m, n, blocks)
         if blocks % blocks_m:
