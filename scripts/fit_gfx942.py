@@ -14,7 +14,7 @@ import numpy as np
 from tritongemm.bench.classes import kinds
 from tritongemm.core import DType, Problem, target_named
 from tritongemm.selection.candidates import served
-from tritongemm.selection.cost import CALIBRATION, Rates, calibration_of, kernels_of, terms_of, times_us
+from tritongemm.selection.cost import CALIBRATION, Rates, calibration_of, kernels_of, terms_of, times_us, traits_of
 
 TARGET = target_named("gfx942")
 # The rates that decide between tiles, each within what the hardware allows.
@@ -50,7 +50,7 @@ def misses(cases: list[tuple], rates: Rates, sharpness: float = 1e4) -> np.ndarr
     """
     found, terms = [], {}
     for problem, kernels, area in cases:
-        if (key := (problem.type, problem.alignments)) not in terms:
+        if (key := (problem.type, traits_of(problem))) not in terms:
             terms[key] = terms_of(*key, kernels, rates, TARGET)
         times = times_us(problem, terms[key], rates, TARGET)
         chances = (times.min() / times) ** sharpness

@@ -14,7 +14,7 @@ from scipy.sparse import lil_matrix
 from tritongemm.bench.recorded import Recording, read_recordings
 from tritongemm.core import target_named
 from tritongemm.selection.candidates import searched
-from tritongemm.selection.cost import CALIBRATION, Rates, kernel_name, kernels_of, terms_of, times_us
+from tritongemm.selection.cost import CALIBRATION, Rates, kernel_name, kernels_of, terms_of, times_us, traits_of
 
 TARGET = target_named("sm_90")
 FAR = 1.6  # of a solution this much slower than the best, the model need only know that it is
@@ -42,7 +42,7 @@ def fit(recordings: list[Recording]) -> tuple[Rates, dict[str, list[float]]]:
         found = []
         for problem, kernels, which, times in cases:
             terms = terms_of(
-                problem.type, problem.alignments, kernels._replace(factors=factors[which].T), rates, TARGET
+                problem.type, traits_of(problem), kernels._replace(factors=factors[which].T), rates, TARGET
             )
             estimates, far = times_us(problem, terms, rates, TARGET), FAR * times.min()
             found.append(np.log(estimates / np.where(times > far, np.minimum(estimates.clip(far), times), times)))

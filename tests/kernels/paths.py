@@ -11,14 +11,18 @@ from tritongemm.selection.legality import rejection
 PORTABLE = ["32x32x32 w4 s2", "64x64x32 w4 s2 split_k=3 swap", "16x64x32 w4 s3 swap prepare=planes"]
 HOPPER = [
     "128x192x64 w8 s3 split_k=2",
+    "192x128x64 w8 s3 pingpong",
     "64x128x64 w8 s4 pingpong",
     "16x64x128 w4 s4 split_k=2 swap",
     "96x128x64 w8 s3 swap prepare=align",
     "128x128x64 w8 s4 prepare=fp16",
     "64x64x32 w4 s4 split_k=2 prepare=planes",
 ]
-SOLUTIONS = [Solution.parse(f"portable {text}") for text in PORTABLE] + [
-    Solution.parse(f"hopper {text}") for text in HOPPER
+THIN = ["8x16x1024 w4 s1 swap", "16x32x256 w8 s1 swap prepare=planes"]
+SOLUTIONS = [
+    Solution.parse(f"{kernel} {text}")
+    for kernel, texts in (("portable", PORTABLE), ("hopper", HOPPER), ("thin", THIN))
+    for text in texts
 ]
 
 
@@ -36,7 +40,7 @@ def solutions_for(kind):
 
 
 def marks_for(solution):
-    return [pytest.mark.gpu, pytest.mark.hopper] if solution.kernel == "hopper" else []
+    return [pytest.mark.gpu, pytest.mark.hopper] if solution.kernel != "portable" else []
 
 
 def every_path(*names):

@@ -6,6 +6,9 @@ import pytest
 import torch
 
 from tests.kernels.paths import every_path, forced
+from tritongemm.core import Solution
+from tritongemm.runtime import binding
+from tritongemm.runtime.tables import plans
 
 TYPES = ("bf16", "fp8", "tf32", "fp32")
 
@@ -96,3 +99,36 @@ def test_a_column_major_output(device, small, dtype, precision, solution):
 @every_path(*TYPES)
 def test_more_tiles_than_the_gpu_holds_at_once(small, dtype, precision, solution):
     check(solution, small(dtype, 2320, 448), small(dtype, 448, 2576), precision)
+
+
+@pytest.mark.gpu
+@pytest.mark.hopper
+@pytest.mark.parametrize("public", [False, True])
+@pytest.mark.parametrize("text", ["128x192x64 w8 s3", "96x128x128 w8 s3 swap"])
+def test_tiles_that_end_at_any_row(small, monkeypatch, request, text, public):
+    if public:
+        monkeypatch.setattr(binding, "_loaded", {})
+        monkeypatch.setattr(binding, "_load", lambda *_: None)
+    plans.clear()
+    request.addfinalizer(plans.clear)
+    solution, poison = Solution.parse(f"hopper {text}"), small(torch.bfloat16, 2048, 512) * float("nan")
+    for rows in range(3, 204, 7):
+        forced(solution, poison, poison.T)  # what the rows past an edge will hold
+        check(solution, small(torch.bfloat16, rows, 144), small(torch.bfloat16, 408 - rows // 8 * 8, 144).T)
+        rows += -rows % 8  # so that TMA can read operands that lie across K
+        check(solution, small(torch.bfloat16, 144, rows).T, small(torch.bfloat16, 144, 408 - rows))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("layout", ["NN", "TN", "NT"])
+@pytest.mark.parametrize("text", ["64x64x64 w4 s1", "64x96x64 w4 s1 split_k=2 swap"])
+def test_realigned_rows_take_nothing_from_their_neighbours(device, small, text, layout):
+    def amid_nans(rows, columns, turned, offset):
+        shape = (5, columns, rows) if turned else (5, rows, columns)
+        x = torch.full((5, shape[1] + 1, shape[2] + 8), float("nan"), dtype=torch.float16, device=device)
+        x = x[:, 1:, offset : offset + shape[2]].copy_(small(torch.float16, *shape))
+        return x.mT if turned else x
+
+    for offset, k in itertools.product(range(8), (1, 7, 63, 65, 135)):
+        a, b = amid_nans(71, k, layout[1] == "T", offset), amid_nans(k, 99, layout[0] == "T", 7 - offset)
+        check(Solution.parse(f"portable {text}"), a, b)

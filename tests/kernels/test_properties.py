@@ -46,7 +46,7 @@ def test_drawn_problems(device, seed):
     kind, target = drawn_kind(chance), target_of(0) if device == "cuda" else target_named("gfx942")
     choices = [
         *served(kind, target),
-        *(each for each in solutions_for(kind) if target.is_hopper or each.kernel != "hopper"),
+        *(each for each in solutions_for(kind) if target.is_hopper or each.kernel == "portable"),
     ]
     solution = chance.choice([each for each in choices if each.split_k <= 8])
     # Sizes and strides keep their remainders, so that one seed's cases share a kernel.

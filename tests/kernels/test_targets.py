@@ -7,13 +7,14 @@ import json
 import re
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
-from tritongemm.core import TARGETS, DType, Problem, ProblemType, Solution
+from tritongemm.core import TARGETS, DType, Epilogue, Problem, ProblemType, Scale, Solution
 from tritongemm.core.arithmetic import MX
 
-SIZES = {"decode": (8, 4096, 4096), "large": (4096, 4096, 4096)}
+SIZES = {"decode": (8, 4096, 4096), "large": (4096, 4096, 4096), "odd batch": (77, 91, 83, 300)}
 WGMMA, TCGEN05, MMA = r"wgmma\.mma_async\..*\.f32\.", r"tcgen05\.mma\..*kind::", r"mma\.sync\..*\.f32\."
 AMPERE = {"bf16": MMA + "bf16", "fp8": MMA + "bf16", "tf32": MMA + "tf32", "fp32": MMA + "bf16"}
 # The instruction that is due, as a pattern. None leaves it open: there the hardware has none, or FMA is as fast.
@@ -36,7 +37,10 @@ INSTRUCTIONS = {
     "sm_100": {"bf16": TCGEN05 + "f16", "fp8": TCGEN05 + "f8f6f4", "tf32": TCGEN05 + "tf32", "fp32": TCGEN05 + "f16"},
     "sm_120": AMPERE | {"fp8": MMA + "e4m3", "fp32": None},
 }
-CHOSEN = [(target, dtype, size) for target, dtypes in INSTRUCTIONS.items() for dtype in dtypes for size in SIZES]
+CHOSEN = [
+    (gpu, dtype, size) for gpu, dtypes in INSTRUCTIONS.items() for dtype in dtypes for size in ("decode", "large")
+]
+THIN = {"bf16": MMA + "bf16", "fp8": MMA + "f16", "fp32": MMA + "bf16"}
 PREPARED = {
     "tf32": ("hopper 128x256x64 w8 s4 group_m=16 prepare=fp16", WGMMA + "f16"),
     "fp32": ("hopper 128x128x32 w8 s4 prepare=planes", WGMMA + "bf16"),
@@ -53,9 +57,12 @@ def problem_of(target, dtype, size):
         "fp32": (DType.FP32, {}),
         "mxfp8": (DType.E4M3, {"scale_a": MX, "scale_b": MX}),
         "mxfp4": (DType.E2M1, {"scale_a": MX, "scale_b": MX}),
+        "fp4 weights": (DType.BF16, {"b": DType.E2M1, "scale_b": MX}),
+        "block-scaled": (DType.E4M3, {"scale_a": Scale(1, 128), "scale_b": Scale(128, 128)}),
+        "complex64": (DType.COMPLEX64, {"epilogue": Epilogue(c=True)}),
     }[dtype]
-    out = stored if stored.bits > 8 else DType.BF16
-    return Problem(ProblemType(stored, stored, out, b_along_k=True, **options), *SIZES[size])
+    kind = ProblemType(stored, stored, stored if stored.bits > 8 else DType.BF16, b_along_k=True)
+    return Problem(replace(kind, **options), *SIZES[size])
 
 
 def compile_case(name, dtype, size, forced=None):
@@ -99,7 +106,7 @@ def check(kernels, target, instruction):
         assert facts["shared"] <= TARGETS[target].shared_bytes
         assert facts["tensor_memory"] <= TENSOR_MEMORY_COLUMNS
         assert facts["global_scratch"] == 0, "a launch gives Triton no allocator"
-    found = (kernels.get("hopper_gemm") or kernels["portable_gemm"])["instructions"]
+    found = (kernels.get("hopper_gemm") or kernels.get("thin_gemm") or kernels["portable_gemm"])["instructions"]
     if instruction:
         assert found and all(re.match(instruction, name) for name in found), found
 
@@ -111,9 +118,24 @@ def test_every_target_is_covered():
 @pytest.mark.parametrize(("target", "dtype", "size"), CHOSEN)
 def test_the_chosen_solution_compiles_to_the_matrix_instruction(compiled, target, dtype, size):
     kernels = compiled(target, dtype, size)
-    check(kernels, target, INSTRUCTIONS[target][dtype])
+    check(kernels, target, THIN[dtype] if "thin_gemm" in kernels else INSTRUCTIONS[target][dtype])
     if target == "sm_90" and size == "large":
         assert "hopper_gemm" in kernels
+
+
+@pytest.mark.parametrize(
+    ("dtype", "size", "solution", "instruction"),
+    [
+        ("fp32", "decode", "thin 8x16x256 w8 s1 swap prepare=planes", MMA + "bf16"),
+        ("fp4 weights", "decode", "thin 8x16x1024 w4 s1 swap", MMA + "bf16"),
+        ("fp4 weights", "decode", "hopper 32x128x256 w8 s4 swap", WGMMA + "bf16"),
+        ("block-scaled", "large", "hopper 128x256x128 w8 s4", WGMMA + "e4m3"),
+        ("complex64", "large", "hopper 128x128x32 w8 s3 prepare=planes", WGMMA + "bf16"),
+        ("bf16", "odd batch", "portable 64x96x64 w4 s1", WGMMA + "bf16"),
+    ],
+)
+def test_the_paths_that_only_a_gpu_runs_compile(compiled, dtype, size, solution, instruction):
+    check(compiled("sm_90", dtype, size, solution), "sm_90", instruction)
 
 
 @pytest.mark.parametrize("dtype", PREPARED)

@@ -20,6 +20,7 @@ KINDS = [
     kind_of("fp8", layout="TN", scale_a=Scale(1, 128), scale_b=Scale(128, 128)),
     kind_of("fp8_fnuz", "bf8", "fp8_fnuz", epilogue=Epilogue(c=True)),
     kind_of("bf16", "fp4", layout="TN", scale_b=MX),
+    kind_of("bf16", "fp8", layout="TN", scale_b=MX),
     kind_of("bf16", "int8", layout="TN", scale_b=Scale(1)),
     kind_of("fp16", "fp8", layout="TN", scale_b=Scale(128, 128)),
     kind_of("fp16", round_a=DType.E4M3, scale_a=Scale()),
@@ -50,6 +51,14 @@ def test_types_and_epilogues(device, kind, solution):
     members = ((68, 132, 288), (3, 16, 17), (0, 40, 8)) if kind.grouping == "list" else ()
     m = 324 if kind.grouping == "rows" else 68  # so that groups start inside a block of scales
     assert not fault(Problem(kind, m, 132, 288, 3 if kind.grouping else 2, members=members), solution, device)
+
+
+@pytest.mark.gpu
+@pytest.mark.hopper
+@pytest.mark.parametrize("text", ["128x256x128 w8 s4", "128x128x64 w8 s4 split_k=3", "32x64x128 w4 s4 swap"])
+def test_block_scales_over_several_runs_of_steps(device, text):
+    kind = kind_of("fp8", layout="TN", scale_a=Scale(1, 128), scale_b=Scale(128, 128))
+    assert not fault(Problem(kind, 200, 520, 2448), SOLUTIONS[0].parse(f"hopper {text}"), device)
 
 
 @pytest.mark.parametrize(("place", "pair"), list(enumerate(itertools.product(F8F6F4, repeat=2))), ids=str)

@@ -6,7 +6,7 @@ from dataclasses import MISSING, dataclass, fields
 from functools import cache
 from typing import Any
 
-KERNELS = ("portable", "hopper")
+KERNELS = ("portable", "hopper", "thin")
 PREPARATIONS = ("none", "align", "fp16", "planes")
 
 
@@ -14,7 +14,7 @@ PREPARATIONS = ("none", "align", "fp16", "planes")
 class Solution:
     """A kernel and its launch choices. `block_m` and `waves_m` lie along torch's m, with or without `swap`."""
 
-    kernel: str  # "portable" runs anywhere; "hopper" is warp-specialised and persistent, and reads through TMA
+    kernel: str  # "portable" runs anywhere; "hopper" is persistent, and reads through TMA; "thin" is for a few rows
     block_m: int
     block_n: int
     block_k: int

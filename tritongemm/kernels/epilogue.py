@@ -4,6 +4,7 @@ import triton
 import triton.language as tl
 
 from tritongemm.kernels.activations import activate
+from tritongemm.kernels.layouts import in_layout_of
 from tritongemm.kernels.memory import as_stored, load, store
 from tritongemm.kernels.overlap import await_inputs
 from tritongemm.kernels.parameters import Epilogue, View, given
@@ -16,7 +17,7 @@ def _times(x: tl.tensor, number: tl.tuple) -> tl.tensor:
     if len(number) == 2:
         real, imaginary = tl.split(tl.reshape(x, (x.shape[0], x.shape[1] // 2, 2)))
         parts = tl.join(real * number[0] - imaginary * number[1], real * number[1] + imaginary * number[0])
-        x = tl.reshape(parts, x.shape)
+        x = in_layout_of(tl.reshape(parts, x.shape), x)
     else:
         x *= number[0]
     return x

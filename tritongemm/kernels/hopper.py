@@ -1,4 +1,4 @@
-"""The Hopper GEMM: persistent and warp-specialised. One warp loads through TMA, and one or two warp groups multiply."""
+"""The Hopper GEMM: persistent and warp-specialised. Two warps load through TMA, and one or two warp groups multiply."""
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
@@ -8,7 +8,8 @@ from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 
 from tritongemm.kernels.hopper_ring import Ring, Source, advance, loader, make_ring, next_work
 from tritongemm.kernels.hopper_store import make_staging, store_tile
-from tritongemm.kernels.hopper_sums import chained_sums, decoded_sums, indices, mended_sums, promoted_sums
+from tritongemm.kernels.hopper_sums import chained_sums, decoded_sums, mended_sums, promoted_sums
+from tritongemm.kernels.layouts import indices
 from tritongemm.kernels.memory import address
 from tritongemm.kernels.overlap import prefetch_runs
 from tritongemm.kernels.parameters import Config, Epilogue, Guard, Partials, Schedule, given
@@ -19,7 +20,7 @@ from tritongemm.kernels.schedule import locate
 def _prefetch(a: Source, schedule: Schedule, config: Config) -> None:
     """The start of the first tile's rows of a: one run for each thread, so two for each row of a slab."""
     work, _ = locate(schedule, gl.program_id(0), (0, 0), config)
-    rows, halves = indices(2, gl.BlockedLayout([1, 1], [16, 2], [4, 1], [1, 0]))
+    rows, halves = indices(gl.full([64, 2], 0, gl.int8, gl.BlockedLayout([1, 1], [16, 2], [4, 1], [1, 0])))
     bits: gl.constexpr = a.operand.view.dtype.bits
     start = work.first_step * (config.block_k * bits // 8) + halves * config.prefetch_bytes
     sizes = gl.minimum(work.k // (128 // bits) * 16 - start, config.prefetch_bytes)
@@ -69,10 +70,11 @@ def hopper_gemm(
         gl.warp_specialize(
             [
                 (_consumer, (a, b, ring, out, first, epilogue, schedule, partials, guard, 0, config)),
-                (loader, (a, b, ring, schedule, guard, config)),
+                (loader, (a, False, ring, schedule, guard, config)),
+                (loader, (b, True, ring, schedule, guard, config)),
             ],
-            [1],
-            [40],
+            [1, 1],
+            [40, 40],
         )
     else:
         second = make_staging(epilogue, config)
@@ -80,8 +82,9 @@ def hopper_gemm(
             [
                 (_consumer, (a, b, ring, out, first, epilogue, schedule, partials, guard, 0, config)),
                 (_consumer, (a, b, ring, out, second, epilogue, schedule, partials, guard, 1, config)),
-                (loader, (a, b, ring, schedule, guard, config)),
+                (loader, (a, False, ring, schedule, guard, config)),
+                (loader, (b, True, ring, schedule, guard, config)),
             ],
-            [4, 1],
-            [232, 40],
+            [4, 1, 1],
+            [232, 40, 40],
         )

@@ -1,39 +1,52 @@
-"""The Hopper kernel's ring of stages in shared memory, and the warp that fills it through TMA."""
+"""The Hopper kernel's ring of stages in shared memory, and the two warps that fill it through TMA."""
 
 from typing import Any, NamedTuple
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language import shared_memory_descriptor as Shared
-from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
+from triton.experimental.gluon.language.nvidia.hopper import mbarrier
 
 from tritongemm.kernels.gluon_names import tma_load
 from tritongemm.kernels.overlap import await_inputs, release_next
 from tritongemm.kernels.parameters import Config, Guard, Schedule, given
-from tritongemm.kernels.schedule import is_marked, locate
+from tritongemm.kernels.schedule import Work, is_marked, locate
+
+GRAIN = gl.constexpr(8)  # a box at an edge has a multiple of so many rows
 
 
 class Source(NamedTuple):
-    """An operand behind TMA."""
+    """An operand behind TMA. A tile's rows of it come in pieces: the slabs of a, or the parts of b."""
 
-    descriptors: Any  # of a, one for a 64-row slab; of b, one for each part of the tile's columns
+    descriptors: Any  # one for each piece, or one for all
+    edges: Any  # None, or the same with boxes that stop at the last row: TMA fills zeros far more slowly than it loads
+    grain: Any  # what the rows at an edge are rounded up to
     batch_step: Any  # how far the descriptor's first coordinate moves for each matrix: 0 if it is broadcast
     operand: Any  # the same memory, and its scales, for plain loads
+    pieces: Any  # each one's first row, height and descriptor
     decoded: Any  # None, or the narrow type that the ring holds and the consumers decode
     along_k: Any
 
 
 class Ring(NamedTuple):
-    a: Any  # [stage, slab, plane]
-    b: Any  # for each part, [stage, plane]
+    a: Any  # for each piece, [stage, plane]
+    b: Any
     full: Any
     free: Any
     turn: Any  # in ping-pong, whose turn it is at the tensor cores
 
 
 @gluon.jit
-def _buffers(descriptor: tma.tensor_descriptor, count: gl.constexpr) -> Shared:
-    return gl.allocate_shared_memory(descriptor.dtype, [count] + descriptor.block_type.shape, descriptor.layout)
+def _buffers(source: Source, config: Config) -> gl.tuple:
+    buffers = ()
+    for piece in gl.static_range(len(source.pieces)):
+        descriptor = source.descriptors[source.pieces[piece][2]]
+        buffers += (
+            gl.allocate_shared_memory(
+                descriptor.dtype, [config.stages * config.planes] + descriptor.block_type.shape, descriptor.layout
+            ),
+        )
+    return buffers
 
 
 @gluon.jit
@@ -47,9 +60,9 @@ def _barriers(count: gl.constexpr, arrivals: gl.constexpr) -> Shared:
 @gluon.jit
 def make_ring(a: Source, b: Source, config: Config) -> Ring:
     return Ring(
-        _buffers(a.descriptors[0], config.stages * config.planes * config.block_m // 64),
-        [_buffers(descriptor, config.stages * config.planes) for descriptor in b.descriptors],
-        _barriers(config.stages, 1),
+        _buffers(a, config),
+        _buffers(b, config),
+        _barriers(config.stages, 2),
         _barriers(config.stages, 1 if config.pingpong else config.consumers),
         _barriers(2, 1) if config.pingpong else (),
     )
@@ -58,6 +71,13 @@ def make_ring(a: Source, b: Source, config: Config) -> Ring:
 @gluon.jit
 def advance(stage: gl.tensor, phase: gl.tensor, steps: gl.tensor, config: Config) -> gl.tuple:
     return (stage + steps) % config.stages, phase ^ (stage + steps) // config.stages & 1
+
+
+@gluon.jit
+def next_stage(stage: gl.tensor, phase: gl.tensor, config: Config) -> gl.tuple:
+    """`advance` by one, with no division."""
+    wraps = stage == config.stages - 1
+    return gl.where(wraps, 0, stage + 1), phase ^ wraps.to(gl.int32)
 
 
 @gluon.jit
@@ -73,37 +93,56 @@ def next_work(schedule: Schedule, guard: Guard, unit: gl.tensor, cursor: gl.tupl
 
 
 @gluon.jit
-def _fetch(
-    source: Source, which: gl.constexpr, batch: gl.tensor, row: gl.tensor, k: gl.tensor, full: Shared, into: Shared
-) -> None:
-    if given(source.decoded):
-        k = k // (8 // source.decoded.bits)
-    tma_load(source.descriptors[which], [batch, row, k] if source.along_k else [batch, k, row], full, into)
+def _expect(full: Shared, rows: gl.tensor, row_bytes: gl.constexpr, least: gl.constexpr, most: gl.constexpr) -> None:
+    """Gluon can expect only a constant number of bytes, so this searches the range for `rows`."""
+    middle: gl.constexpr = (least + most) // (2 * GRAIN) * GRAIN
+    if least == most:
+        mbarrier.expect(full, most * row_bytes)
+    elif rows <= middle:
+        _expect(full, rows, row_bytes, least, middle)
+    else:
+        _expect(full, rows, row_bytes, middle + GRAIN, most)
 
 
 @gluon.jit
-def loader(a: Source, b: Source, ring: Ring, schedule: Schedule, guard: Guard, config: Config) -> None:
-    slabs: gl.constexpr = config.block_m // 64
-    b_bytes: gl.constexpr = config.block_n * config.block_k * ring.b[0].dtype.primitive_bitwidth // 8
-    stage_bytes: gl.constexpr = config.planes * (slabs * a.descriptors[0].block_type.nbytes + b_bytes)
+def _fill(
+    source: Source, buffers: gl.tuple, ring: Ring, work: Work, row: gl.tensor, rows: gl.tensor, steps: gl.tensor,
+    stage: gl.tensor, phase: gl.tensor, at_edge: gl.constexpr, config: Config,
+) -> None:  # fmt: skip
+    """Load a tile's K steps. At an edge only `rows` come: the others hold stale values, whose sums are not stored."""
+    side: gl.constexpr = source.pieces[-1][0] + source.pieces[-1][1]
+    row_bytes: gl.constexpr = config.planes * source.descriptors[0].block_type.nbytes // source.pieces[0][1]
+    depth: gl.constexpr = buffers[0].shape[3 if source.along_k else 2]
+    for k in range(work.first_step * depth, (work.first_step + steps) * depth, depth):
+        full = ring.full.index(stage)
+        mbarrier.wait(ring.free.index(stage), phase)
+        _expect(full, rows, row_bytes, GRAIN if at_edge else side, side)
+        for plane in gl.static_range(config.planes):
+            batch = work.batch * source.batch_step + plane
+            for piece in gl.static_range(len(buffers)):
+                first, into = row + source.pieces[piece][0], buffers[piece].index(stage * config.planes + plane)
+                corner = [batch, first, k] if source.along_k else [batch, k, first]
+                whole = not at_edge or rows >= source.pieces[piece][0] + source.pieces[piece][1]
+                tma_load(source.descriptors[source.pieces[piece][2]], corner, full, into, pred=whole)
+                if at_edge:
+                    cut = ~whole & (rows > source.pieces[piece][0])
+                    tma_load(source.edges[source.pieces[piece][2]], corner, full, into, pred=cut)
+        stage, phase = next_stage(stage, phase, config)
+
+
+@gluon.jit
+def loader(source: Source, is_b: gl.constexpr, ring: Ring, schedule: Schedule, guard: Guard, config: Config) -> None:
+    side: gl.constexpr = config.block_n if is_b else config.block_m
+    buffers = ring.b if is_b else ring.a
     stage, phase, cursor = 0, 1, (0, 0)
     for unit in range(gl.program_id(0), schedule.units, gl.num_programs(0)):
         work, live, cursor = next_work(schedule, guard, unit, cursor, config)
-        for step in range(work.steps * live):
-            k = (work.first_step + step) * config.block_k
-            full = ring.full.index(stage)
-            mbarrier.wait(ring.free.index(stage), phase)
-            mbarrier.expect(full, stage_bytes)
-            for plane in gl.static_range(config.planes):
-                for slab in gl.static_range(slabs):
-                    buffer = ring.a.index((stage * slabs + slab) * config.planes + plane)
-                    _fetch(a, 0, work.batch * a.batch_step + plane, work.row + 64 * slab, k, full, buffer)
-                for part in gl.static_range(len(config.parts)):
-                    column, into = (
-                        work.column + config.parts[part][0],
-                        ring.b[part].index(stage * config.planes + plane),
-                    )
-                    _fetch(b, part, work.batch * b.batch_step + plane, column, k, full, into)
-            stage, phase = advance(stage, phase, 1, config)
+        row, steps = work.column if is_b else work.row, work.steps * live
+        rows = (work.n if is_b else work.m) - row + source.grain - 1 & -source.grain
+        if given(source.edges) and rows < side:
+            _fill(source, buffers, ring, work, row, rows, steps, stage, phase, True, config)
+        else:
+            _fill(source, buffers, ring, work, row, rows, steps, stage, phase, False, config)
+        stage, phase = advance(stage, phase, steps, config)
     # Memory would now stand idle while the last stages drain: the next kernel's prefetches fill that gap.
     release_next(config.dependent)

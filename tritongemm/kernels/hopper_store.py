@@ -7,7 +7,8 @@ from triton.experimental.gluon.language.nvidia.hopper import tma
 
 from tritongemm.kernels.epilogue import finish
 from tritongemm.kernels.gluon_names import tma_store
-from tritongemm.kernels.hopper_sums import as_matrix, indices
+from tritongemm.kernels.hopper_sums import as_matrix
+from tritongemm.kernels.layouts import accumulator, indices
 from tritongemm.kernels.memory import store
 from tritongemm.kernels.parameters import Config, Epilogue, Partials, Schedule, given
 from tritongemm.kernels.schedule import Work
@@ -66,8 +67,7 @@ def _write(
         if config.store_vector > 0:
             matrix.store(values)
             values = matrix.load(_row_layout(config.store_width, config.store_vector))
-        layout: gl.constexpr = values.type.layout
-        rows, columns = indices(config.store_width, layout)
+        rows, columns = indices(values)
         store(epilogue.out, values, work.batch, row + rows, column + columns, work.m, work.n)
 
 
@@ -86,10 +86,10 @@ def store_tile(
     width: gl.constexpr = config.store_width
     across: gl.constexpr = config.block_n // width
     layout: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, width, 16])
-    rows, columns = indices(width, layout)
     strips = ()
     for piece in gl.static_range(len(sums)):
         strips += _strips(sums[piece], width, layout)
+    rows, columns = indices(accumulator(width, 16, config.sums))
 
     is_last = work.live
     if given(partials):
@@ -97,13 +97,26 @@ def store_tile(
             shares: gl.constexpr = config.block_m // 64 // config.slabs
             is_last, strips = meet(strips, rows, columns, partials, schedule, work, top // config.slabs, shares, config)
     if is_last:
-        # All the arithmetic comes before the first barrier, so that the epilogue's loads are in flight together.
-        corners, finished = (), ()
-        for index in gl.static_range(len(strips)):
-            row, column = work.row + 64 * (top + index // across), work.column + width * (index % across)
-            # A strip that is a neighbour's goes beyond the edge, where nothing is read or stored.
-            row = gl.where((row < work.own_row) | (column < work.own_column), gl.cdiv(work.m, 64) * 64, row)
-            corners += ((row, column),)
-            finished += (finish(strips[index], row + rows, column + columns, work, epilogue),)
-        for index in gl.static_range(len(strips)):
-            _write(finished[index], index, corners[index][0], corners[index][1], out, staging, epilogue, work, config)
+        # The arithmetic comes before the first barrier, so that the epilogue's loads are in flight together. But where
+        # ping-pong hides them, and the sums leave few registers, each strip goes by itself.
+        ahead: gl.constexpr = 1 if config.pingpong and config.slabs * config.block_n >= 384 else len(strips)
+        for first in gl.static_range(0, len(strips), ahead):
+            corners, finished = (), ()
+            for index in gl.static_range(first, first + ahead):
+                row, column = work.row + 64 * (top + index // across), work.column + width * (index % across)
+                # A strip that is a neighbour's goes beyond the edge, where nothing is read or stored.
+                row = gl.where(column < work.own_column, gl.cdiv(work.m, 64) * 64, row)
+                corners += ((row, column),)
+                finished += (finish(strips[index], row + rows, column + columns, work, epilogue),)
+            for index in gl.static_range(ahead):
+                _write(
+                    finished[index],
+                    first + index,
+                    corners[index][0],
+                    corners[index][1],
+                    out,
+                    staging,
+                    epilogue,
+                    work,
+                    config,
+                )

@@ -6,22 +6,14 @@ from triton.experimental.gluon.language import shared_memory_descriptor as Share
 from triton.experimental.gluon.language.nvidia import hopper
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier
 
-from tritongemm.kernels.hopper_ring import Ring, Source, advance
-from tritongemm.kernels.memory import load, load_bits, load_operand
-from tritongemm.kernels.numbers import all_finite, convert, decode, scaled_fp4_pairs
-from tritongemm.kernels.parameters import Config, given
+from tritongemm.kernels.hopper_ring import Ring, Source, next_stage
+from tritongemm.kernels.hopper_scales import RUN, load_run, run_factors, step_factors
+from tritongemm.kernels.layouts import accumulator, indices
+from tritongemm.kernels.memory import load_bits
+from tritongemm.kernels.mending import mended
+from tritongemm.kernels.parameters import Config, View, given
 from tritongemm.kernels.schedule import Work
-
-
-@gluon.jit
-def indices(width: gl.constexpr, layout: gl.constexpr) -> gl.tuple:
-    """The rows and columns of a slab."""
-    return gl.arange(0, 64, gl.SliceLayout(1, layout))[:, None], gl.arange(0, width, gl.SliceLayout(0, layout))[None, :]
-
-
-@gluon.jit
-def _accumulator(width: gl.constexpr, depth: gl.constexpr, dtype: gl.constexpr) -> gl.tensor:
-    return gl.full([64, width], 0, dtype, gl.NVMMADistributedLayout([3, 0], [4, 1], [16, width, depth]))
+from tritongemm.kernels.weights import decoded, like_scales
 
 
 @gluon.jit
@@ -29,7 +21,7 @@ def _zeros(ring: Ring, config: Config) -> gl.tuple:
     sums = ()
     for _ in gl.static_range(config.slabs):
         for part in gl.static_range(len(config.parts)):
-            sums += (_accumulator(config.parts[part][1], 256 // ring.b[0].dtype.primitive_bitwidth, config.sums),)
+            sums += (accumulator(config.parts[part][1], 256 // ring.b[0].dtype.primitive_bitwidth, config.sums),)
     return sums
 
 
@@ -41,12 +33,18 @@ def as_matrix(buffer: Shared, transposed: gl.constexpr) -> Shared:
 
 @gluon.jit
 def _left(a: Source, ring: Ring, stage: gl.tensor, slab: gl.constexpr, plane: gl.constexpr, config: Config) -> Shared:
-    return as_matrix(ring.a.index((stage * (config.block_m // 64) + slab) * config.planes + plane), not a.along_k)
+    return as_matrix(ring.a[slab].index(stage * config.planes + plane), not a.along_k)
 
 
 @gluon.jit
 def _right(b: Source, ring: Ring, stage: gl.tensor, part: gl.constexpr, plane: gl.constexpr, config: Config) -> Shared:
     return as_matrix(ring.b[part].index(stage * config.planes + plane), b.along_k)
+
+
+@gluon.jit
+def _free_last(ring: Ring, stage: gl.tensor, if_any: gl.tensor, config: Config) -> None:
+    """Hand the stage before this one back to the loaders."""
+    mbarrier.arrive(ring.free.index(gl.where(stage == 0, config.stages, stage) - 1), pred=if_any)
 
 
 @gluon.jit
@@ -79,44 +77,20 @@ def chained_sums(
             )
             issued += (hopper.warpgroup_mma(left, right, running[piece], is_async=True),)
         running = [hopper.warpgroup_mma_init(piece) for piece in _wait(len(issued), issued)]
-        mbarrier.arrive(ring.free.index((stage + config.stages - 1) % config.stages), pred=step > 0)
-        stage, phase = advance(stage, phase, 1, config)
+        _free_last(ring, stage, step > 0, config)
+        stage, phase = next_stage(stage, phase, config)
     _pass_turn(ring, me, config)
     sums = _wait(0, running)
-    mbarrier.arrive(ring.free.index((stage + config.stages - 1) % config.stages), pred=work.steps > 0)
+    _free_last(ring, stage, work.steps > 0, config)
     return sums
 
 
 @gluon.jit
-def _step_scales(
-    a: Source, b: Source, work: Work, step: gl.tensor, sums: gl.tuple, top: gl.constexpr, config: Config
-) -> gl.tuple:
-    """For each accumulator, the factors of a and of b at one K step."""
-    parts: gl.constexpr = len(config.parts)
-    side: gl.constexpr = 1 if given(config.grouping) else config.block_m  # a group's tiles start at any row
-    k, scales = (work.first_step + step) * config.block_k, ()
-    for piece in gl.static_range(len(sums)):
-        scales += (
-            _step_scale(a, work, work.row + 64 * (top + piece // parts), work.m, k, sums[piece], 0, side),
-            _step_scale(
-                b, work, work.column + config.parts[piece % parts][0], work.n, k, sums[piece], 1, config.block_n
-            ),
-        )
-    return scales
-
-
-@gluon.jit
-def _step_scale(
-    source: Source, work: Work, first: gl.tensor, end: gl.tensor, k: gl.tensor, sums: gl.tensor, axis: gl.constexpr,
-    side: gl.constexpr,
-) -> gl.tensor:  # fmt: skip
-    scale = 1.0
-    if given(source.operand.step_scale):
-        layout: gl.constexpr = sums.type.layout
-        if source.operand.step_scale.blocks[0] % sums.shape[axis] != 0 or side % sums.shape[axis] != 0:
-            first += indices(sums.shape[1], layout)[axis]
-        scale = load(source.operand.step_scale, work.batch, first, k, end, work.k).to(gl.float32)
-    return scale
+def _add(total: gl.tensor, partial: gl.tensor, factors: gl.tuple, scaled: gl.constexpr) -> gl.tensor:
+    # Calling it impure keeps it here. The compiler would move it past the next wgmma, and then spill.
+    factor = factors[0] * factors[1].to(gl.float32)
+    code: gl.constexpr = "fma.rn.f32 $0, $1, $2, $3;" if scaled else "add.f32 $0, $1, $3;"
+    return gl.inline_asm_elementwise(code, "=f,f,f,f", [partial, factor, total], gl.float32, False, 1)
 
 
 @gluon.jit
@@ -124,14 +98,20 @@ def promoted_sums(
     a: Source, b: Source, ring: Ring, work: Work, stage: gl.tensor, phase: gl.tensor, top: gl.constexpr,
     me: gl.constexpr, config: Config,
 ) -> gl.tuple:  # fmt: skip
-    """Add each step to a true fp32 total. While one consumer adds, the other multiplies."""
+    """Add each step to a true fp32 total.
+
+    While one consumer adds, the other multiplies. So each gets its next step ready while its own wgmmas run.
+    """
     parts: gl.constexpr = len(config.parts)
+    scaled: gl.constexpr = given(a.operand.step_scale) or given(b.operand.step_scale)
     sums = _zeros(ring, config)
-    ahead = _step_scales(a, b, work, 0, sums, top, config)
-    for step in range(work.steps):
-        scales, ahead = ahead, _step_scales(a, b, work, step + 1, sums, top, config)
-        mbarrier.wait(ring.full.index(stage), phase)
-        totals = ()
+    run, ahead = run_factors(load_run(a, b, work, 0, top, config)), load_run(a, b, work, RUN, top, config)
+    upcoming = step_factors(b, run, work, 0, sums, config)
+    mbarrier.wait(ring.full.index(stage), phase, pred=work.steps > 0)
+    for following in range(1, work.steps + 1):
+        if following % RUN == 0:
+            run, ahead = run_factors(ahead), load_run(a, b, work, following + RUN, top, config)
+        totals, factors = (), upcoming
         for piece in gl.static_range(len(sums)):
             running = hopper.warpgroup_mma_init(gl.full_like(sums[piece], 0))
             # The smallest products come first, because the tensor cores cut what they add to a larger sum.
@@ -142,52 +122,32 @@ def promoted_sums(
                     running = hopper.warpgroup_mma(
                         left, right, running, use_acc=order < config.planes - 1 or plane > 0, is_async=True
                     )
+            if piece == 0 and scaled and following < work.steps:  # a branch, so that the assembler leaves it here
+                upcoming = step_factors(b, run, work, following, sums, config)
+            if piece == len(sums) - 1:
+                stage, phase = next_stage(stage, phase, config)
+                mbarrier.wait(ring.full.index(stage), phase, pred=following < work.steps)
             partial = hopper.warpgroup_mma_wait(0, (running,))
             if piece == len(sums) - 1:
-                mbarrier.arrive(ring.free.index(stage))
-            totals += (sums[piece] + partial * (scales[2 * piece] * scales[2 * piece + 1]),)
+                _free_last(ring, stage, True, config)
+            totals += (_add(sums[piece], partial, factors[piece], scaled),)
         sums = totals
-        stage, phase = advance(stage, phase, 1, config)
     _pass_turn(ring, me, config)
     return sums
 
 
 @gluon.jit
-def _by_block(x: gl.tensor, a: Source, config: Config) -> gl.tensor:
-    """A slab's K step as (row, scale block, element)."""
-    block: gl.constexpr = a.operand.scale.blocks[1]
-    blocks: gl.constexpr = config.block_k // block if block < config.block_k else 1
-    return gl.reshape(x, (64, blocks, x.shape[1] // blocks))
-
-
-@gluon.jit
-def _scale_bytes(a: Source, work: Work, row: gl.tensor, step: gl.tensor, like: gl.tensor, config: Config) -> gl.tensor:
+def _scale_bytes(
+    scale: View, work: Work, row: gl.tensor, step: gl.tensor, like: gl.tensor, config: Config
+) -> gl.tensor:
     """A K step's MX scales, undecoded so that nothing waits for them yet."""
     codes = 0
-    if given(a.operand.scale):
-        blocks = _by_block(like, a, config)
-        layout: gl.constexpr = gl.SliceLayout(2, blocks.type.layout)
-        rows, columns = indices(blocks.shape[1], layout)
-        ks = (work.first_step + step) * config.block_k + columns * (config.block_k // blocks.shape[1])
-        codes = load_bits(a.operand.scale, work.batch, row + rows, ks, work.m, work.k)
+    if given(scale):
+        span: gl.constexpr = min(scale.blocks[1], config.block_k)
+        rows, blocks = indices(like_scales(like, config.block_k // span))
+        ks = (work.first_step + step) * config.block_k + blocks * span
+        codes = load_bits(scale, work.batch, row + rows, ks, work.m, work.k)
     return codes
-
-
-@gluon.jit
-def _decoded(stored: gl.tensor, codes: gl.tensor, a: Source, dtype: gl.constexpr, config: Config) -> gl.tensor:
-    scales = gl.full_like(stored, 1, dtype=dtype)
-    if given(a.operand.scale):
-        blocks = _by_block(scales, a, config)
-        scales = blocks * decode(codes, a.operand.scale.dtype).to(dtype)[:, :, None]
-        scales = gl.convert_layout(gl.reshape(scales, stored.shape), stored.type.layout, assert_trivial=True)
-    if a.decoded.is_packed:
-        low, high = scaled_fp4_pairs(stored, scales)
-        x = gl.reshape(gl.join(low, high), (64, config.block_k))
-    elif given(a.operand.scale):
-        x = convert(decode(stored, a.decoded), dtype) * scales
-    else:
-        x = convert(decode(stored, a.decoded), dtype)
-    return x
 
 
 @gluon.jit
@@ -199,17 +159,18 @@ def decoded_sums(
     sums = _zeros(ring, config)[0]
     layout: gl.constexpr = gl.DotOperandLayout(0, sums.type.layout, 2)
     stored_layout: gl.constexpr = gl.DotOperandLayout(0, sums.type.layout, a.decoded.bits // 4)
-    like, row = gl.full([64, ring.a.shape[3]], 0, gl.int8, stored_layout), work.row + 64 * top
-    ahead = _scale_bytes(a, work, row, 0, like, config)
+    like, row = gl.full([64, ring.a[0].shape[3]], 0, gl.int8, stored_layout), work.row + 64 * top
+    ahead = _scale_bytes(a.operand.scale, work, row, 0, like, config)
     for step in range(work.steps):
-        codes, ahead = ahead, _scale_bytes(a, work, row, step + 1, like, config)
+        codes, ahead = ahead, _scale_bytes(a.operand.scale, work, row, step + 1, like, config)
         mbarrier.wait(ring.full.index(stage), phase)
-        x = _decoded(_left(a, ring, stage, top, 0, config).load(stored_layout), codes, a, ring.b[0].dtype, config)
+        stored = _left(a, ring, stage, top, 0, config).load(stored_layout)
+        x = decoded(stored, codes, a.operand.scale, a.decoded, ring.b[0].dtype)
         x = gl.convert_layout(x, layout, assert_trivial=True)
         running = hopper.warpgroup_mma(x, _right(b, ring, stage, 0, 0, config), sums, is_async=True)
         sums = hopper.warpgroup_mma_wait(0, (running,))
         mbarrier.arrive(ring.free.index(stage))
-        stage, phase = advance(stage, phase, 1, config)
+        stage, phase = next_stage(stage, phase, config)
     _pass_turn(ring, me, config)
     return (sums,)
 
@@ -217,25 +178,8 @@ def decoded_sums(
 @gluon.jit
 def mended_sums(a: Source, b: Source, work: Work, sums: gl.tuple, top: gl.constexpr, config: Config) -> gl.tuple:
     """TMA rounds fp32's largest values to a TF32 Inf. So sums that are not all finite are redone without it."""
-    parts: gl.constexpr = len(config.parts)
-    if not all_finite(sums):
-        sums = [gl.full_like(x, 0) for x in sums]
-        first = work.first_step * config.block_k
-        for k in range(first, gl.minimum(first + work.steps * config.block_k, work.k)):
-            totals = ()
-            for piece in gl.static_range(len(sums)):
-                totals += (
-                    _add_product(a, b, work, sums[piece], top + piece // parts, config.parts[piece % parts][0], k),
-                )
-            sums = totals
-    return sums
-
-
-@gluon.jit
-def _add_product(
-    a: Source, b: Source, work: Work, sums: gl.tensor, slab: gl.constexpr, first: gl.constexpr, k: gl.tensor
-) -> gl.tensor:
-    layout: gl.constexpr = sums.type.layout
-    rows, columns = indices(sums.shape[1], layout)
-    left = load_operand(a.operand, work.batch, work.row + 64 * slab + rows, k, work.m, work.k)
-    return sums + left * load_operand(b.operand, work.batch, work.column + first + columns, k, work.n, work.k)
+    corners = ()
+    for slab in gl.static_range(config.slabs):
+        for part in gl.static_range(len(config.parts)):
+            corners += ((work.row + 64 * (top + slab), work.column + config.parts[part][0]),)
+    return mended(a.operand, b.operand, work, sums, corners, config)

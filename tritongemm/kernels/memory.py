@@ -82,7 +82,11 @@ def load_operand(
     operand: Operand, batch: tl.tensor, rows: tl.tensor, ks: tl.tensor, m: tl.tensor, k: tl.tensor
 ) -> tl.tensor:
     """The values that the matrix unit is to multiply."""
-    x = load(operand.view, batch, rows, ks, m, k)
+    if operand.is_blocks:
+        x = load(operand.view, batch, rows >> 1, ks ^ rows & 1, m >> 1, k)
+        x = tl.where(~rows & ks & 1 == 1, -x, x)
+    else:
+        x = load(operand.view, batch, rows, ks, m, k)
     if given(operand.scale):
         # The zeros beyond the edge must stay zeros, even beside a scale of NaN.
         scaled = x.to(tl.float32) * load(operand.scale, batch, rows, ks, m, k).to(tl.float32)

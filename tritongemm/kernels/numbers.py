@@ -51,21 +51,6 @@ def round_to_tf32_on_hopper(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def as_planes(x: tl.tensor, dtype: tl.constexpr) -> tl.tuple:
-    """Three bf16 planes of fp32 values, largest first, and whether their sum is the value.
-
-    `dtype` holds them. The interpreter, which has no bf16, asks for fp32.
-    """
-    planes, rest = (), x
-    for _ in tl.static_range(3):
-        bits = rest.to(tl.int32, bitcast=True) + 0x8000 & -0x10000  # the conversion instruction is four times slower
-        planes += (((bits >> 16).to(tl.int16) if dtype.is_bf16() else bits).to(dtype, bitcast=True),)
-        rest -= bits.to(tl.float32, bitcast=True)
-    # Past 2^63, a first plane that was rounded up could overflow a product that should be finite.
-    return planes, (rest == 0) & (tl.abs(x) < 2.0**63)
-
-
-@triton.jit
 def decode(stored: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
     """The value of what was loaded: itself if Triton knows its type, else fp32."""
     if stored.dtype.is_floating() or dtype.is_integer:
@@ -94,17 +79,20 @@ def decode(stored: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
 @triton.jit
 def scaled_fp4_pairs(stored: tl.tensor, scales: tl.tensor) -> tl.tuple:
     """Each byte's two fp4 values times its scale, in bf16, on Hopper. It is `decode` for both halves of a register."""
+    # A multiplication copies each value's sign and its other bits to their places, where it is 2^126 too small.
     code: tl.constexpr = """{
-        .reg .b32 x, y;
-        mul.lo.u32 x, $2, 0x1001; and.b32 x, x, 0x000F000F;
-        mul.lo.u32 x, x, 0x1040; and.b32 x, x, 0x81C081C0;
-        mov.b32 y, 0x7E807E80; mul.rn.bf16x2 x, x, y;
-        mov.b32 y, {$3, $3}; mul.rn.bf16x2 x, x, y;
-        mov.b32 {$0, $1}, x;
+        .reg .b32 low, high, unit, w<4>;
+        and.b32 low, $4, 0x0F0F0F0F; shr.u32 high, $4, 4; and.b32 high, high, 0x0F0F0F0F; mov.b32 unit, 0x7E807E80;
+        prmt.b32 w0, low, high, 0x8480; prmt.b32 w1, low, high, 0x8581;
+        prmt.b32 w2, low, high, 0x8682; prmt.b32 w3, low, high, 0x8783;
+        mul.lo.u32 w0, w0, 0x1040; and.b32 w0, w0, 0x81C081C0; mul.rn.bf16x2 w0, w0, unit; mul.rn.bf16x2 $0, w0, $5;
+        mul.lo.u32 w1, w1, 0x1040; and.b32 w1, w1, 0x81C081C0; mul.rn.bf16x2 w1, w1, unit; mul.rn.bf16x2 $1, w1, $6;
+        mul.lo.u32 w2, w2, 0x1040; and.b32 w2, w2, 0x81C081C0; mul.rn.bf16x2 w2, w2, unit; mul.rn.bf16x2 $2, w2, $7;
+        mul.lo.u32 w3, w3, 0x1040; and.b32 w3, w3, 0x81C081C0; mul.rn.bf16x2 w3, w3, unit; mul.rn.bf16x2 $3, w3, $8;
     }"""
-    return tl.inline_asm_elementwise(
-        code, "=h,=h,r,h", [stored.to(tl.uint32), scales], (tl.bfloat16, tl.bfloat16), True, 1
-    )
+    doubled = scales.to(tl.uint16, bitcast=True).to(tl.uint32) * 0x10001
+    pairs = tl.inline_asm_elementwise(code, "=r,=r,=r,=r,r,r,r,r,r", [stored, doubled], tl.uint32, True, 4)
+    return pairs.to(tl.uint16).to(tl.bfloat16, bitcast=True), (pairs >> 16).to(tl.uint16).to(tl.bfloat16, bitcast=True)
 
 
 @triton.jit

@@ -27,14 +27,18 @@ def release_next(dependent: tl.constexpr) -> None:
 
 
 @triton.jit
+def prefetch(pointers: tl.tensor) -> None:
+    tl.inline_asm_elementwise("prefetch.global.L2 [$1]; mov.b32 $0, 0;", "=r,l", [pointers], tl.int32, False, 1)
+
+
+@triton.jit
 def prefetch_lines(
     view: View, work: Work, first: tl.tensor, end: tl.tensor, lines: tl.constexpr, config: Config
 ) -> None:
     """The first K steps of an operand's rows, from `first` on."""
     rows = first + tl.arange(0, lines.rows)[:, None] * lines.row_step
     ks = work.first_step * config.block_k + tl.arange(0, lines.ks)[None, :] * lines.k_step
-    pointers = address(view, work.batch, tl.minimum(rows, end - 1), tl.minimum(ks, work.k - 1))
-    tl.inline_asm_elementwise("prefetch.global.L2 [$1]; mov.b32 $0, 0;", "=r,l", [pointers], tl.int32, False, 1)
+    prefetch(address(view, work.batch, tl.minimum(rows, end - 1), tl.minimum(ks, work.k - 1)))
 
 
 @triton.jit

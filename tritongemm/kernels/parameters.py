@@ -37,6 +37,7 @@ class Operand(NamedTuple):
     step_scale: Any = None  # a View that multiplies each K step's sums
     rounding: Any = None  # the narrower type that values are rounded to
     rounds_natively: Any = False  # the GPU has an instruction for that
+    is_blocks: Any = False  # each complex element stands for the real block [[re, im], [-im, re]], as those of b do
 
 
 class Schedule(NamedTuple):
@@ -47,7 +48,7 @@ class Schedule(NamedTuple):
     k: Any
     batch: Any
     units: Any
-    whole: Any
+    whole: Any  # None in a kernel that never splits
     split: Any
     part_steps: Any  # K steps in one part
     band: Any  # tile rows in a band of the tile order
@@ -114,16 +115,18 @@ class Config(NamedTuple):
     block_n: int
     block_k: int
     sums: Any  # the accumulators' type
-    promote: bool  # add each K step's sums to the total outside the matrix unit
-    unroll: int  # parts of a split tile that are loaded at once
+    promote: bool = False  # add each K step's sums to the total outside the matrix unit
+    unroll: int = 1  # parts of a split tile that are loaded at once
     grouping: str | None = None
     chiplets: int = 1
     dependent: bool = False  # launched with programmatic dependent launch
-    # The portable kernel
+    # The portable and thin kernels
     prefetch_a: Lines | None = None
     prefetch_b: Lines | None = None
     prefetch_units: int = 0  # in a larger launch, prefetches only get in the way of loads
     precision: str | None = None  # tl.dot's input_precision
+    realign_a: int | None = None  # the contiguous axis of an operand whose rows are realigned in registers
+    realign_b: int | None = None
     piece_m: int = 0
     piece_n: int = 0
     math: Any = None  # the type that operands are converted to; None leaves them as they are stored
@@ -137,8 +140,8 @@ class Config(NamedTuple):
     slabs: int = 0  # 64-row slabs that one consumer holds
     parts: Any = None  # (first column, width) of each wgmma across the tile
     planes: int = 1
-    pull_m: int = 0  # edge tiles move inward in steps of so many rows, and columns; 0 leaves them
-    pull_n: int = 0
+    scales_columns: bool = False  # b's block scale can change across an accumulator
+    pull: int = 0  # with no box for b's edge, the last tiles move inward in steps of so many columns
     prefetch_bytes: int = 0
     store_width: int = 0
     store_columns: bool = False  # TMA writes a column-major output, which a swap makes of a row-major one

@@ -5,13 +5,16 @@ import triton.language as tl
 
 from tritongemm.kernels.epilogue import finish
 from tritongemm.kernels.memory import address, load, load_bits, load_operand, store
-from tritongemm.kernels.numbers import all_finite, as_planes, convert
+from tritongemm.kernels.numbers import all_finite, convert
 from tritongemm.kernels.overlap import await_inputs, prefetch_lines, release_next
 from tritongemm.kernels.parameters import MARKED, Config, Epilogue, Guard, Operand, Partials, Schedule, given
+from tritongemm.kernels.planes import multiply_planes
+from tritongemm.kernels.realign import load_realigned
 from tritongemm.kernels.schedule import Work, chiplet_order, is_marked, locate
 from tritongemm.kernels.split import meet
 
 SHORT_LOOP = tl.constexpr(8)  # a kernel with so few K steps ends before a later release could start the next one
+_NARROW_DEPTH = tl.constexpr(32)  # the deepest step of element-wide loads that the registers hold
 
 
 @triton.jit
@@ -39,19 +42,18 @@ def _load_packed(
 
 @triton.jit
 def _load_step(
-    operand: Operand, work: Work, rows: tl.tensor, m: tl.tensor, start: tl.tensor, is_b: tl.constexpr, config: Config
-) -> tl.tuple:
+    operand: Operand, work: Work, row: tl.tensor, m: tl.tensor, start: tl.tensor, height: tl.constexpr,
+    depth: tl.constexpr, realign: tl.constexpr, config: Config,
+) -> tl.tuple:  # fmt: skip
     """One K step of some rows of an operand, followed by its scale if the product needs one."""
-    ks = start + tl.arange(0, config.block_k)[None, :]
+    rows = (row + tl.arange(0, height))[:, None]
     if given(config.scaled_dot):
         loaded = _load_packed(operand, work, rows, m, start, config)
     else:
-        if is_b and operand.view.dtype.is_complex:
-            # A complex product is a real one in which each element of b is the block [[re, im], [-im, re]].
-            x = load_operand(operand, work.batch, rows >> 1, ks ^ rows & 1, m >> 1, work.k)
-            x = tl.where(~rows & ks & 1 == 1, -x, x)
+        if given(realign):
+            x = load_realigned(operand.view, work.batch, row, m, start, work.k, height, depth, realign)
         else:
-            x = load_operand(operand, work.batch, rows, ks, m, work.k)
+            x = load_operand(operand, work.batch, rows, start + tl.arange(0, depth)[None, :], m, work.k)
         if given(config.math) and x.dtype != config.math:
             x = convert(x, config.math)
         if not given(operand.step_scale):
@@ -85,37 +87,40 @@ def _multiply(a: tl.tuple, b: tl.tuple, sums: tl.tensor, config: Config) -> tl.t
 
 
 @triton.jit
-def _multiply_planes(a: tl.tensor, b: tl.tensor, sums: tl.tensor, config: Config) -> tl.tensor:
-    """fp32 as six products of bf16 planes, smallest first. A value that the planes do not hold makes the sums NaN."""
-    a_planes, a_fits = as_planes(a, config.plane_type)
-    b_planes, b_fits = as_planes(b, config.plane_type)
-    a_planes = (a_planes[0], a_planes[1], tl.where(a_fits, a_planes[2], float("nan")))
-    b_planes = (b_planes[0], b_planes[1], tl.where(b_fits, b_planes[2], float("nan")))
-    total = tl.full(sums.shape, 0, config.sums)
-    for order in tl.static_range(2, -1, -1):
-        for plane in tl.static_range(order + 1):
-            total = tl.dot(a_planes[plane], b_planes[order - plane].T, total, "ieee")
-    return tl.fma(total, 1.0, sums)
+def _dot(a: tl.tensor, b: tl.tensor, sums: tl.tensor) -> tl.tensor:
+    return tl.dot(a, b.T, sums, "ieee")
 
 
 @triton.jit
-def _sum_tile(
-    a: Operand, b: Operand, work: Work, rows: tl.tuple, columns: tl.tuple, in_planes: tl.constexpr, config: Config
-) -> tl.tuple:
-    """The K loop. Returns the sums of each piece, row by row."""
-    across: tl.constexpr = len(columns)
+def _sum_tile(a: Operand, b: Operand, work: Work, quickly: tl.constexpr, config: Config) -> tl.tuple:
+    """The K loop. Returns the sums of each piece, row by row. Only `quickly` does it use planes or realign."""
+    down: tl.constexpr = config.block_m // config.piece_m
+    across: tl.constexpr = config.block_n // config.piece_n
+    realigns: tl.constexpr = given(config.realign_a) or given(config.realign_b)
+    depth: tl.constexpr = min(_NARROW_DEPTH, config.block_k) if realigns and not quickly else config.block_k
     sums = ()
-    for _ in tl.static_range(len(rows) * across):
+    for _ in tl.static_range(down * across):
         sums += (tl.full((config.piece_m, config.piece_n), 0, config.sums),)
-    for step in range(work.steps):
-        start = (work.first_step + step) * config.block_k
-        a_pieces = [_load_step(a, work, a_rows[:, None], work.m, start, False, config) for a_rows in rows]
-        b_pieces = [_load_step(b, work, b_rows[:, None], work.n, start, True, config) for b_rows in columns]
-        totals = ()
+    for step in range(work.steps * (config.block_k // depth)):
+        start, a_pieces, b_pieces, totals = work.first_step * config.block_k + step * depth, (), (), ()
+        for i in tl.static_range(down):
+            row = work.row + i * config.piece_m
+            a_pieces += (
+                _load_step(
+                    a, work, row, work.m, start, config.piece_m, depth, config.realign_a if quickly else None, config
+                ),
+            )
+        for j in tl.static_range(across):
+            row = work.column + j * config.piece_n
+            b_pieces += (
+                _load_step(
+                    b, work, row, work.n, start, config.piece_n, depth, config.realign_b if quickly else None, config
+                ),
+            )
         for piece in tl.static_range(len(sums)):
             left, right = a_pieces[piece // across], b_pieces[piece % across]
-            if in_planes:
-                totals += (_multiply_planes(left[0], right[0], sums[piece], config),)
+            if quickly and given(config.plane_type):
+                totals += (multiply_planes(left[0], right[0], sums[piece], config.plane_type, _dot),)
             else:
                 totals += (_multiply(left, right, sums[piece], config),)
         sums = totals
@@ -126,30 +131,24 @@ def _sum_tile(
 def _compute(
     a: Operand, b: Operand, epilogue: Epilogue, schedule: Schedule, partials: Partials, work: Work, config: Config
 ) -> None:
-    down: tl.constexpr = config.block_m // config.piece_m
     across: tl.constexpr = config.block_n // config.piece_n
-    piece_rows, piece_columns = tl.arange(0, config.piece_m), tl.arange(0, config.piece_n)
-    rows, columns = (), ()
-    for i in tl.static_range(down):
-        rows += (work.row + i * config.piece_m + piece_rows,)
-    for j in tl.static_range(across):
-        columns += (work.column + j * config.piece_n + piece_columns,)
-
-    sums = _sum_tile(a, b, work, rows, columns, given(config.plane_type), config)
+    if (given(config.realign_a) or given(config.realign_b)) and (work.batch == 0) | (work.batch == schedule.batch - 1):
+        sums = _sum_tile(a, b, work, False, config)
+    else:
+        sums = _sum_tile(a, b, work, True, config)
     if given(config.plane_type):
         if not all_finite(sums):
-            sums = _sum_tile(a, b, work, rows, columns, False, config)
+            sums = _sum_tile(a, b, work, False, config)
     release_next(config.dependent)
 
-    is_last = work.live
+    is_last, rows, columns = work.live, tl.arange(0, config.piece_m)[:, None], tl.arange(0, config.piece_n)[None, :]
     if given(partials):
         if work.slot >= 0:
-            is_last, sums = meet(
-                sums, piece_rows[:, None], piece_columns[None, :], partials, schedule, work, 0, 1, config
-            )
+            is_last, sums = meet(sums, rows, columns, partials, schedule, work, 0, 1, config)
     if is_last:
-        for piece in tl.static_range(down * across):
-            out_rows, out_columns = rows[piece // across][:, None], columns[piece % across][None, :]
+        for piece in tl.static_range(len(sums)):
+            out_rows = work.row + piece // across * config.piece_m + rows
+            out_columns = work.column + piece % across * config.piece_n + columns
             values = finish(sums[piece], out_rows, out_columns, work, epilogue)
             store(epilogue.out, values, work.batch, out_rows, out_columns, work.m, work.n)
 
@@ -162,6 +161,8 @@ def portable_gemm(
     unit = tl.program_id(0)
     if config.chiplets > 1:
         unit = chiplet_order(unit, schedule.units, config.chiplets)
+    if given(config.realign_a) or given(config.realign_b):
+        unit = tl.where(unit % 2 == 0, unit // 2, schedule.units - 1 - unit // 2)  # the slow ends of the batch go first
     # Where it reads no memory, finding the tile overlaps the last kernel's end.
     await_inputs(config.dependent and given(config.grouping))
     work, _ = locate(schedule, unit, (0, 0), config)

@@ -17,9 +17,10 @@ import triton
 import triton.language as tl
 
 from tritongemm.kernels.memory import address, load_operand, store
-from tritongemm.kernels.numbers import as_planes, power_of_two
+from tritongemm.kernels.numbers import power_of_two
 from tritongemm.kernels.overlap import await_inputs, release_next
 from tritongemm.kernels.parameters import Preparation, given
+from tritongemm.kernels.planes import as_planes
 
 MAX_CHUNKS = tl.constexpr(32)
 _SAMPLE = tl.constexpr(32)

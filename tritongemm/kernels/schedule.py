@@ -20,8 +20,7 @@ class Work(NamedTuple):
     slot: Any  # which of the split tiles this is; negative for a whole tile
     part: Any
     live: Any  # false for the spare units of a grouped launch
-    own_row: Any  # where the outputs that are this tile's to store begin: past the corner, if it was pulled back
-    own_column: Any
+    own_column: Any  # where the outputs that are this tile's to store begin: past the corner, if it was pulled back
 
 
 @triton.jit
@@ -49,22 +48,16 @@ def _group_extent(schedule: Schedule, group: tl.tensor, config: Config) -> tl.tu
 
 
 @triton.jit
-def _pulled_back(corner: tl.tensor, end: tl.tensor, side: tl.constexpr, step: tl.constexpr) -> tl.tensor:
-    """Move an edge tile inward by whole steps. TMA fills zeros past an edge far more slowly than it loads."""
-    if step > 0:
-        corner = tl.maximum(tl.minimum(corner, tl.cdiv(end, step) * step - side), 0)
-    return corner
-
-
-@triton.jit
 def locate(schedule: Schedule, unit: tl.tensor, cursor: tl.tuple, config: Config) -> tl.tuple:
     """The Work of a unit. `cursor` is a group at or before the unit's, and its first tile; the new one is returned."""
-    split_tiles = tl.maximum((schedule.units - schedule.whole) // schedule.split, 1)
-    # Neighbouring units take the same part of K, and so share what they load.
-    is_split = unit >= schedule.whole
-    slot = tl.where(is_split, (unit - schedule.whole) % split_tiles, -1)
-    part = tl.where(is_split, (unit - schedule.whole) // split_tiles, 0)
-    tile = tl.where(is_split, schedule.whole + slot, unit)
+    tile, slot, part = unit, -1, 0
+    if given(schedule.whole):
+        # Neighbouring units take the same part of K, and so share what they load.
+        split_tiles = tl.maximum((schedule.units - schedule.whole) // schedule.split, 1)
+        is_split = unit >= schedule.whole
+        slot = tl.where(is_split, (unit - schedule.whole) % split_tiles, -1)
+        part = tl.where(is_split, (unit - schedule.whole) // split_tiles, 0)
+        tile = tl.where(is_split, schedule.whole + slot, unit)
 
     if not given(config.grouping):
         start, m, n, k = 0, schedule.m, schedule.n, schedule.k
@@ -86,15 +79,16 @@ def locate(schedule: Schedule, unit: tl.tensor, cursor: tl.tuple, config: Config
     column = tile % band_tiles // height * config.block_n
 
     first_step, steps = part * schedule.part_steps, tl.cdiv(k, config.block_k)
-    steps = tl.where(is_split, tl.minimum(schedule.part_steps, steps - first_step), steps)
-    top_row = _pulled_back(row, m, config.block_m, config.pull_m)
-    left_column = _pulled_back(column, n, config.block_n, config.pull_n)
-    return Work(batch, top_row, left_column, m, n, k, first_step, steps, slot, part, tile < tiles, row, column), cursor
+    steps = tl.where(slot >= 0, tl.minimum(schedule.part_steps, steps - first_step), steps)
+    left = column
+    if config.pull > 0:
+        left = tl.maximum(tl.minimum(column, tl.cdiv(n, config.pull) * config.pull - config.block_n), 0)
+    return Work(batch, row, left, m, n, k, first_step, steps, slot, part, tile < tiles, column), cursor
 
 
 @triton.jit
 def is_marked(guard: Guard, work: Work) -> tl.tensor:
     """Whether the tile must be computed from the operands as they were given."""
-    row = work.batch * tl.cdiv(work.m, guard.block_m) + work.own_row // guard.block_m
+    row = work.batch * tl.cdiv(work.m, guard.block_m) + work.row // guard.block_m
     column = work.batch * tl.cdiv(work.n, guard.block_n) + work.own_column // guard.block_n
     return tl.load(guard.rows + row) | tl.load(guard.columns + column) == MARKED

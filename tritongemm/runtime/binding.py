@@ -92,6 +92,8 @@ def _tensor_maps(leaf: Descriptor, metadata: Any) -> Callable[[int], Any]:
     """Encoding a descriptor takes microseconds, and torch's allocator brings the same addresses back."""
     if leaf.rounds:
         metadata = metadata | {"elem_type": _TENSOR_MAP_TF32}  # Triton 3.6 has no option for it
+    if leaf.box:
+        metadata = metadata | {"block_size": list(map(min, leaf.box, metadata["block_size"]))}
 
     @functools.lru_cache(256)
     def encode(address: int) -> Any:
@@ -113,9 +115,10 @@ def _direct(launch: Launch, compiled: CompiledKernel, launcher: Any) -> Bound:
     fixed += [compiled.packed_metadata, None, None, None]
     patches: list[tuple[int, int, int]] = []
     maps: list[tuple[int, int, int, Callable[[int], Any]]] = []
+    encoders: dict[str, Callable[[int], Any]] = {}
     for _, leaf in leaves(launch.arguments):
         if type(leaf) is Descriptor:
-            encode = _tensor_maps(leaf, compiled.metadata.tensordesc_meta[len(maps)])
+            encode = encoders.setdefault(repr(leaf), _tensor_maps(leaf, compiled.metadata.tensordesc_meta[len(maps)]))
             maps.append((len(fixed), int(leaf.pointer.slot), leaf.pointer.offset, encode))
             fixed += [None, *leaf.shape, *leaf.strides]
         elif type(leaf) in (Pointer, Number):
@@ -141,7 +144,7 @@ def value_of(leaf: Any, values: Sequence[Any]) -> Any:
         return _host_descriptor(leaf, value_of(leaf.pointer, values))
     if type(leaf) in (Pointer, Number):
         return values[leaf.slot] + getattr(leaf, "offset", 0)
-    return leaf.value if type(leaf) is Integer else leaf
+    return leaf.public or leaf.value if type(leaf) is Integer else leaf
 
 
 def _public(launch: Launch, compiled: CompiledKernel) -> Bound:

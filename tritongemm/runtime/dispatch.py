@@ -5,19 +5,20 @@ from __future__ import annotations
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
+from torch.autograd import forward_ad
+from torch.compiler import is_compiling
 
 from tritongemm.runtime import routing
 from tritongemm.runtime.arguments import NO_EXTRAS, Arguments, Extras
 from tritongemm.runtime.checks import torch_precision
-from tritongemm.runtime.eager import PLAIN, torch_is_watching
-from tritongemm.runtime.execution import find_plan
-from tritongemm.runtime.packed import Packed, as_operand
-from tritongemm.runtime.plan import NoScratch, Plan
+from tritongemm.runtime.eager import PLAIN
+from tritongemm.runtime.packed import Packed
+from tritongemm.runtime.plan import NoScratch
+from tritongemm.runtime.shortcuts import new_shortcut
 from tritongemm.runtime.tables import plans
-from tritongemm.runtime.values import signature
 
-_ONE, _FP32 = 1.0, torch.float32
+_ONE = 1.0
 
 
 def gemm(
@@ -51,21 +52,24 @@ def gemm(
         and extras is NO_EXTRAS
         and type(a) in PLAIN
         and type(b) in PLAIN
-        and not torch_is_watching(a.requires_grad or b.requires_grad)  # type: ignore[union-attr]
+        and not is_compiling()
+        and forward_ad._current_level < 0
     ):
         try:
-            setting = precision or (a.dtype is _FP32 or b.dtype is _FP32) and torch_precision()
             a_address, b_address = a.data_ptr(), b.data_ptr()  # type: ignore[union-attr]
-            key = signature(a, a_address), signature(b, b_address), out_dtype, setting, backend  # type: ignore[arg-type]
-            plan = plans.get(key)
+            key = a.shape, b.shape, a_address & 15, b_address & 15, out_dtype, precision, backend
+            known = plans.get(key, ())
         except (RuntimeError, TypeError):
             pass  # a sparse tensor or the like: the checks will name it
         else:
-            if plan is None:
-                arguments = Arguments(as_operand(a), as_operand(b), out_dtype=out_dtype, precision=precision)
-                plan = find_plan(key, arguments, backend)
+            for fits_a, fits_b, requires_grad, setting, plan in known:
+                if fits_a(a) and fits_b(b) and (setting is None or setting == torch_precision()):
+                    plan = None if requires_grad and is_grad_enabled() else plan
+                    break
+            else:
+                plan = new_shortcut(key, known, Arguments(a, b, out_dtype=out_dtype, precision=precision), backend)
             try:
-                if type(plan) is Plan:
+                if plan is not None:
                     return plan.run(a_address, b_address)
             except NoScratch:
                 pass

@@ -23,6 +23,7 @@ from tritongemm.kernels.epilogue import sum_rows
 from tritongemm.kernels.hopper import hopper_gemm
 from tritongemm.kernels.portable import marked_gemm, portable_gemm
 from tritongemm.kernels.prepare import prepare, settle
+from tritongemm.kernels.thin import thin_gemm
 from tritongemm.runtime.matrix import Slot
 
 
@@ -31,6 +32,7 @@ class Integer:
     value: int
     multiple: int = 1
     wide: bool = False
+    public: int | None = None  # its value in Triton's public launch, where that differs
 
     @property
     def type(self) -> str:
@@ -65,6 +67,7 @@ class Descriptor:
     strides: tuple[int, int, int]
     block: tuple[int, int, int]
     rounds: bool = False  # fp32 to TF32, as it loads
+    box: tuple[int, int, int] | None = None  # a part of the block to stop at. The public launch cannot
 
     @property
     def layout(self) -> Any:
@@ -110,7 +113,9 @@ def _assumptions(leaf: Any) -> Any:
 @functools.cache
 def _hash_kernels() -> list[str]:
     """A kernel's hash depends on which others Triton hashed before. A fixed order lets processes share a cache."""
-    return [kernel.cache_key for kernel in (portable_gemm, marked_gemm, hopper_gemm, prepare, settle, sum_rows)]
+    return [
+        kernel.cache_key for kernel in (portable_gemm, marked_gemm, hopper_gemm, thin_gemm, prepare, settle, sum_rows)
+    ]
 
 
 @dataclass

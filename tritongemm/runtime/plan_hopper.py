@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from itertools import accumulate
+from math import gcd
 
 from tritongemm.core import DType
-from tritongemm.core.tiling import SLAB, column_parts, consumer_rows, store_width
+from tritongemm.core.tiling import SLAB, cdiv, column_parts, consumer_rows, store_width
 from tritongemm.kernels.hopper import hopper_gemm
-from tritongemm.kernels.hopper_ring import Source
+from tritongemm.kernels.hopper_ring import GRAIN, Source
 from tritongemm.kernels.parameters import Config, Operand
 from tritongemm.runtime.launch import Descriptor, Integer, Pointer
 from tritongemm.runtime.matrix import Matrix
@@ -15,18 +17,20 @@ from tritongemm.runtime.plan_portable import plan_marked
 from tritongemm.runtime.plan_prepare import Preparer, fits_tma
 from tritongemm.runtime.recipe import Recipe
 from tritongemm.runtime.views import vector
-from tritongemm.selection.legality import decodes_in_registers, promotes
+from tritongemm.selection.legality import MAX_BLOCK, decodes_in_registers, promotes
 from tritongemm.selection.waves import divide, resident_programs
 
 PREFETCH_BYTES = 512  # twice this of each row of the weights, which are what a swapped solution streams
+
+Pieces = tuple[tuple[int, int, int], ...]
 
 
 def plan_hopper(recipe: Recipe) -> None:
     solution, target, problem = recipe.solution, recipe.views.target, recipe.given.problem
     out, preparer = recipe.call.matrices["out"], Preparer(recipe)
     config = _config(recipe, out)
-    a = _source(recipe, preparer, "a", (SLAB,))
-    b = _source(recipe, preparer, "b", tuple(width for _, width in config.parts))
+    a = _source(recipe, preparer, "a", tuple((first, SLAB, 0) for first in range(0, config.block_m, SLAB)))
+    b = _source(recipe, preparer, "b", tuple((first, width, i) for i, (first, width) in enumerate(config.parts)))
     guard = preparer.launch()
     division = divide(problem, solution, target)
     epilogue = recipe.views.epilogue(recipe.call, recipe.math)
@@ -41,7 +45,10 @@ def plan_hopper(recipe: Recipe) -> None:
         recipe.schedule(division, reads_operands=False),
         None if recipe.call.grouping else recipe.partials(division, config.consumers),
         guard,
-        config._replace(prefetch_bytes=PREFETCH_BYTES * (solution.swap and a.along_k and not preparer.jobs)),
+        config._replace(
+            pull=0 if b.edges or b.operand.step_scale else config.store_width,
+            prefetch_bytes=PREFETCH_BYTES * (solution.swap and a.along_k and not preparer.jobs),
+        ),
         num_warps=4,
         **({"maxnreg": 128} if resident == 2 else {}),
     )
@@ -63,7 +70,20 @@ def _descriptor(pointer: Pointer, matrix: Matrix, rows: int, columns: int, round
     return Descriptor(pointer, shape, strides, (1, rows, columns), rounds)
 
 
-def _source(recipe: Recipe, preparer: Preparer, name: str, heights: tuple[int, ...]) -> Source:
+def _edges(descriptors: tuple[Descriptor, ...], pieces: Pieces, matrix: Matrix) -> tuple[Descriptor, ...]:
+    """The descriptors, with a shorter box for the piece that the matrix ends in."""
+    edges, axis = list(descriptors), 3 - (matrix.contiguous_axis or 2)
+    rows = cdiv(matrix.shape[1] % sum(height for _, height, _ in pieces), GRAIN.value) * GRAIN.value
+    for first, height, index in pieces:
+        if first < rows < first + height:
+            _, down, across = edges[index].block
+            edges[index] = replace(
+                edges[index], box=(1, rows - first, across) if axis == 1 else (1, down, rows - first)
+            )
+    return tuple(edges)
+
+
+def _source(recipe: Recipe, preparer: Preparer, name: str, pieces: Pieces) -> Source:
     solution, views, stored, operand = recipe.solution, recipe.views, recipe.stored(name), recipe.operand(name)
     decoded = name == "a" and decodes_in_registers(recipe.given.problem.type, solution, views.target)
     depth = solution.block_k
@@ -79,16 +99,28 @@ def _source(recipe: Recipe, preparer: Preparer, name: str, heights: tuple[int, .
         if (matrix := preparer.readable(stored, operand, dtype)) is not stored:
             operand = Operand(views.view(matrix, native_fp8=True), step_scale=operand.step_scale)
     rounds = operand.rounding is DType.TF32
+    heights = {index: height for _, height, index in pieces}.values()
     descriptors = tuple(_descriptor(operand.view.pointer, matrix, height, depth, rounds) for height in heights)
-    batch_step = Integer((3 if solution.prepare == "planes" else 1) * bool(matrix.strides[0]))
-    return Source(descriptors, batch_step, operand, stored.dtype if decoded else None, matrix.contiguous_axis == 2)
+    along_k = matrix.contiguous_axis == 2
+    # Groups end at rows that only the GPU knows, and a part that lies across K comes in several boxes.
+    has_edges = not recipe.call.grouping if name == "a" else along_k
+    return Source(
+        descriptors,
+        _edges(descriptors, pieces, matrix) if has_edges else None,
+        Integer(GRAIN.value, public=MAX_BLOCK),
+        Integer((3 if solution.prepare == "planes" else 1) * bool(matrix.strides[0])),
+        operand,
+        pieces,
+        stored.dtype if decoded else None,
+        along_k,
+    )
 
 
 def _config(recipe: Recipe, out: Matrix) -> Config:
     solution = recipe.solution
     promote = promotes(recipe.given.problem.type, solution, recipe.views.target)
     widths, rows = column_parts(solution.tile[1], promote or recipe.math.is_integer), consumer_rows(solution)
-    strip = store_width(solution.tile[1], out.dtype.bits)
+    strip, scale = store_width(solution.tile[1], out.dtype.bits), recipe.operand("b").step_scale
     return Config(
         *solution.tile,
         solution.block_k,
@@ -103,8 +135,7 @@ def _config(recipe: Recipe, out: Matrix) -> Config:
         slabs=rows // SLAB,
         parts=tuple(zip(accumulate(widths, initial=0), widths, strict=False)),
         planes=3 if solution.prepare == "planes" else 1,
-        pull_m=0 if recipe.call.grouping else SLAB,
-        pull_n=0 if recipe.operand("b").step_scale else strip,
+        scales_columns=bool(scale) and any(gcd(scale.blocks[0], solution.tile[1]) % width for width in widths),
         store_width=strip,
         store_columns=out.contiguous_axis == 1 and _stores_by_tma(recipe, out),
         store_vector=vector(out) if out.contiguous_axis == 2 else 0,

@@ -12,8 +12,9 @@ from tritongemm.core.target import LINE_BYTES
 from tritongemm.core.tiling import portable_piece
 from tritongemm.kernels.parameters import Config, Guard, Lines, Operand
 from tritongemm.kernels.portable import marked_gemm, portable_gemm
-from tritongemm.runtime.recipe import Recipe
-from tritongemm.runtime.views import ELEMENTS
+from tritongemm.runtime.recipe import Recipe, by_block
+from tritongemm.runtime.views import ELEMENTS, vector
+from tritongemm.selection.legality import realigns
 from tritongemm.selection.waves import divide
 
 PROMOTION_DEPTH = 128  # NVIDIA's fp8 instructions keep too few bits of a sum to add more of K than this
@@ -26,7 +27,7 @@ def plan_portable(recipe: Recipe) -> None:
     division = divide(recipe.given.problem, solution, target)
     a, b = recipe.operand("a"), recipe.operand("b")
     if _scaled_formats(recipe):
-        a, b = (x._replace(scale=x.scale._replace(blocks=None)) if x.scale else x for x in (a, b))  # read by block
+        a, b = by_block(a), by_block(b)
     recipe.add(
         portable_gemm,
         division.units,
@@ -36,7 +37,7 @@ def plan_portable(recipe: Recipe) -> None:
         recipe.schedule(division),
         recipe.partials(division) if solution.split_k > 1 and not recipe.call.grouping else None,
         _config(recipe, solution, a, b),
-        **_options(solution, target.is_amd),
+        **compiler_options(solution, target.is_amd),
     )
 
 
@@ -48,10 +49,10 @@ def plan_marked(recipe: Recipe, guard: Guard) -> None:
     division = divide(recipe.given.problem, solution, target)
     arguments = a, b, recipe.views.epilogue(recipe.call, recipe.math), recipe.schedule(division), guard
     programs = min(division.units, 3 * target.cus)
-    recipe.add(marked_gemm, programs, *arguments, _config(recipe, solution, a, b), **_options(solution, False))
+    recipe.add(marked_gemm, programs, *arguments, _config(recipe, solution, a, b), **compiler_options(solution, False))
 
 
-def _options(solution: Solution, is_amd: bool) -> dict[str, int]:
+def compiler_options(solution: Solution, is_amd: bool) -> dict[str, int]:
     options = {"num_warps": solution.num_warps, "num_stages": solution.num_stages}
     amd = {"matrix_instr_nonkdim": solution.mfma, "kpack": solution.kpack, "waves_per_eu": solution.waves_per_eu}
     nvidia = {"maxnreg": min(248, 512 // solution.waves_per_eu // 8 * 8)} if solution.waves_per_eu else {}
@@ -70,6 +71,16 @@ def _lines(recipe: Recipe, name: str, side: int) -> Lines:
     if matrix.contiguous_axis == 1:
         return Lines(max(1, side // step), step, _PREFETCH_K, 1)
     return Lines(side, 1, _PREFETCH_K // step, step)
+
+
+def _realigned_axis(recipe: Recipe, solution: Solution, name: str) -> int | None:
+    matrix, problem = recipe.stored(name), recipe.given.problem
+    wanted = (
+        realigns(problem.type, solution, recipe.views.target) and problem.batch > 2 and not recipe.views.interpreted
+    )
+    # The matrices at the batch's ends must cover what the others' chunks reach past theirs.
+    covered = matrix.strides[0] >= 8 and matrix.span < 2**31
+    return matrix.contiguous_axis if wanted and covered and vector(matrix) == 1 else None
 
 
 def _config(recipe: Recipe, solution: Solution, a: Operand, b: Operand) -> Config:
@@ -100,6 +111,8 @@ def _config(recipe: Recipe, solution: Solution, a: Operand, b: Operand) -> Confi
         prefetch_a=_lines(recipe, "a", solution.tile[0]) if prefetches else None,
         prefetch_b=_lines(recipe, "b", solution.tile[1]) if prefetches else None,
         prefetch_units=2 * TARGETS["sm_90"].cus,
+        realign_a=_realigned_axis(recipe, solution, "a"),
+        realign_b=_realigned_axis(recipe, solution, "b"),
         piece_m=piece_m,
         piece_n=piece_n,
         math=converted,

@@ -11,8 +11,9 @@ from tritongemm.runtime.launch import Integer, Pointer
 from tritongemm.runtime.matrix import Matrix
 from tritongemm.runtime.recipe import Recipe
 from tritongemm.runtime.views import size
+from tritongemm.selection.waves import worth_aligning
 
-CONVERTING_PROGRAMS, SETTLING_PROGRAMS = 3, 1  # for each CU and operand; settling usually finds nothing to do
+CONVERTING_PROGRAMS, SETTLING_PROGRAMS = 2, 1  # for each CU and operand; settling usually finds nothing to do
 
 
 def fits_tma(matrix: Matrix) -> bool:
@@ -41,9 +42,14 @@ class Preparer:
             and not operand.scale
         )
         if same and fits_tma(source) and source.contiguous_axis == (2 if along_k else 1):
-            if not self.aligns or source.strides[1 if along_k else 2] * source.item_bytes % LINE_BYTES == 0:
+            aligns = self.aligns and worth_aligning(
+                source.shape[1], sum(self.recipe.call.matrices["out"].shape[1:]) - source.shape[1]
+            )
+            if not aligns or source.strides[1 if along_k else 2] * source.item_bytes % LINE_BYTES == 0:
                 return source
 
+        if source.dtype.is_complex:
+            source = source._replace(shape=(source.shape[0], source.shape[1] << operand.is_blocks, 2 * source.shape[2]))
         batch, rows, k = source.shape
         if not (source.strides[0] or self.mode != "none" or (operand.scale and operand.scale.strides[0])):
             batch = 1

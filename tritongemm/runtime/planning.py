@@ -10,21 +10,26 @@ from tritongemm.kernels.epilogue import sum_rows
 from tritongemm.runtime.call import Call
 from tritongemm.runtime.plan_hopper import plan_hopper
 from tritongemm.runtime.plan_portable import plan_portable
+from tritongemm.runtime.plan_thin import plan_thin
 from tritongemm.runtime.recipe import Recipe
 from tritongemm.runtime.views import Views, size
 from tritongemm.selection.legality import rejection
+
+_PLANNERS = {"portable": plan_portable, "hopper": plan_hopper, "thin": plan_thin}
 
 
 def make_recipe(call: Call, solution: Solution, target: Target, interpreted: bool = False) -> Recipe:
     problem = call.problem
     reason = rejection(problem.type, solution, target)
-    if solution.kernel == "hopper" and (interpreted or problem.k == 0):
-        reason = reason or "the Hopper kernel needs a GPU, and a K above 0"
+    if solution.kernel != "portable" and interpreted:
+        reason = reason or f"the {solution.kernel} kernel needs a GPU"
+    if solution.kernel == "hopper" and problem.k == 0:
+        reason = reason or "the Hopper kernel needs a K above 0"
     if reason:
         raise ValueError(f"{solution} cannot run {problem.type.key}: {reason}")
     recipe = Recipe(call, solution, Views(target, interpreted))
     if problem.m and problem.n and problem.batch:
-        (plan_hopper if solution.kernel == "hopper" else plan_portable)(recipe)
+        _PLANNERS[solution.kernel](recipe)
     if call.bias_source:
         _plan_bias_grad(recipe, call)
     return recipe

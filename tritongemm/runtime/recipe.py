@@ -77,7 +77,12 @@ class Recipe:
     def operand(self, name: str) -> Operand:
         kind, rounding = self.given.problem.type, self.call.rounding[name == "b"]
         view = self.views.view(self.stored(name), native_fp8=self.math is DType.E4M3)
-        plain = Operand(view, rounding=rounding, rounds_natively=rounding is DType.TF32 and self.on_hopper)
+        plain = Operand(
+            view,
+            rounding=rounding,
+            rounds_natively=rounding is DType.TF32 and self.on_hopper,
+            is_blocks=name == "b" and kind.b.is_complex,
+        )
         scale = self.call.matrices.get(f"scale_{name}")
         scale = scale.T if scale and name == "b" else scale
         if scale is None or not (scale.strides[2] or scales_first(rounding)):
@@ -101,19 +106,17 @@ class Recipe:
             groups, sizes[0] = Pointer(Slot.GROUPS, "i32", multiple=4), Integer(out.shape[1])
         elif call.grouping == "list":
             groups = tuple(self.views.table(axis * len(call.members)) for axis in range(3))
-            units = [size_unit(column) for column in zip(*call.members, strict=True)]
-            sizes = [Integer(unit, gcd(unit, known.multiple)) for unit, known in zip(units, sizes, strict=True)]
+            counted = [size_unit(column) for column in zip(*call.members, strict=True)]
+            sizes = [Integer(unit, gcd(unit, known.multiple)) for unit, known in zip(counted, sizes, strict=True)]
         if out.dtype.is_complex:
             sizes[1:] = [Integer(2 * real.value, 2) for real in sizes[1:]]
-        counts = (
-            out.shape[0],
-            division.units,
-            division.whole,
-            division.split,
-            division.part_steps,
-            self.solution.group_m,
-        )
-        return Schedule._make([*sizes, *map(Integer, counts), groups])
+        counts = (out.shape[0], division.units, division.whole, division.split, division.part_steps)
+        schedule = Schedule._make([*sizes, *map(Integer, counts), Integer(self.solution.group_m), groups])
+        if self.solution.kernel == "hopper":
+            return schedule
+        # Where a program does a single tile, the divisions that find it count. These constants spare it most of them.
+        schedule = schedule._replace(band=1) if self.solution.group_m == 1 else schedule
+        return schedule._replace(whole=None, split=1, part_steps=0) if self.solution.split_k == 1 else schedule
 
     def partials(self, division: Division, shares: int = 1) -> Partials:
         split_tiles = division.tiles - division.whole
@@ -121,6 +124,11 @@ class Recipe:
         sums = self.scratch(dtype, (1, split_tiles * division.split, self.solution.block_m * self.solution.block_n))
         self.counters = split_tiles * shares
         return Partials(self.views.pointer(sums), Pointer(Slot.COUNTERS, "i32", multiple=4))
+
+
+def by_block(operand: Operand) -> Operand:
+    """The operand for a kernel that indexes its scales by their blocks, and not by its elements."""
+    return operand._replace(scale=operand.scale._replace(blocks=None)) if operand.scale else operand
 
 
 def size_unit(sizes: tuple[int, ...]) -> int:

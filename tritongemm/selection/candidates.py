@@ -20,41 +20,55 @@ SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 32, 64)
 _SMALL_OPERAND = 1 << 19  # elements
 
 
-def _parse(kernel: str, text: str) -> list[Solution]:
-    return [Solution.parse(f"{kernel} {words}") for words in text.split(",")]
+def _parse(kernel: str, text: str, common: str = "") -> list[Solution]:
+    return [Solution.parse(f"{kernel} {words} {common}") for words in text.split(",")]
 
 
-# Twelve kernels serve a weight at every token count, so that a server compiles no more than that.
+# Twelve kernels serve a 16-bit weight at every token count, so that a server compiles no more than that.
 _HOPPER = _parse(
     "hopper",
-    """16x64x256 w4 s5 swap, 32x64x128 w4 s4 swap, 64x64x128 w4 s6, 64x128x128 w4 s4, 160x128x64 w8 s5 swap,
+    """16x64x256 w4 s5 swap, 64x64x128 w4 s6, 64x128x128 w4 s4, 192x64x64 w4 s6, 160x128x64 w8 s5 swap,
     128x192x64 w8 s5 group_m=16, 128x256x64 w8 s4 group_m=16""",
 )
-_PINGPONG = _parse(
-    "hopper",
-    """48x64x128 w4 s7 swap, 64x256x64 w8 s5 pingpong, 128x128x64 w8 s6 pingpong,
-    128x160x64 w8 s5 pingpong group_m=16, 128x192x64 w8 s5 pingpong group_m=16""",
-)
+_PINGPONG = _parse("hopper", "128x128x64 w8 s6, 128x160x64 w8 s5 group_m=16, 192x128x64 w8 s5", "pingpong")
+# Swapped, the last of these holds a layer's bias in a few registers, and so spills less.
+_FOR_ACTIVATIONS = Solution.parse("hopper 128x192x64 w8 s5 swap pingpong")
 # A consumer that promotes needs the other one at the tensor cores meanwhile, and ping-pong spills on 32-bit outputs.
-_COOPERATIVE = _parse("hopper", "128x64x128 w8 s4, 128x128x64 w8 s6, 128x160x64 w8 s5, 256x128x64 w8 s4")
+_COOPERATIVE = _parse("hopper", "32x64x128 w4 s4 swap, 96x128x64 w8 s7 swap, 128x64x128 w8 s4, 128x128x64 w8 s6")
+_FEW_ROWS = _parse("hopper", "32x64x128 w4 s4, 48x64x128 w4 s7", "swap")  # served where the thin kernel cannot run
 _HOPPER_SEARCHED = _parse(
     "hopper",
-    """16x64x128 w4 s5 swap, 64x32x128 w4 s4, 64x64x128 w4 s6 swap, 64x96x128 w4 s5, 96x128x64 w8 s7 swap,
-    96x256x64 w8 s4 swap, 128x96x64 w8 s7, 128x224x64 w8 s4 group_m=16, 192x128x64 w8 s5 swap, 192x256x64 w8 s3 swap,
-    256x192x64 w8 s3""",
+    """16x64x128 w4 s5 swap, 64x32x128 w4 s4, 64x64x128 w4 s6 swap, 64x96x128 w4 s5, 128x160x64 w8 s5, 256x128x64 w8 s4,
+    96x256x64 w8 s4 swap, 128x96x64 w8 s7, 128x144x64 w8 s5, 128x224x64 w8 s4 group_m=16, 144x128x64 w8 s5 swap,
+    192x96x64 w4 s5, 192x128x64 w8 s5 swap, 192x256x64 w8 s3 swap, 256x160x64 w8 s3, 256x192x64 w8 s3""",
 )
 _DECODING = _parse(
-    "hopper",
-    """16x64x256 w4 s4 swap, 16x128x256 w8 s4 swap, 32x128x256 w8 s4 swap, 64x64x128 w4 s4 swap,
-    64x128x128 w8 s6 swap, 128x128x128 w8 s4 swap""",
+    "hopper", "16x64x256 w4 s4, 32x128x256 w8 s4, 64x64x128 w4 s4, 64x128x128 w8 s6, 128x128x128 w8 s4", "swap"
 )
-_SMALL = _parse(
+_THIN = {  # by the bits of a weight
+    32: _parse("thin", "8x16x256 w8 s1, 8x16x512 w16 s1", "swap group_m=1 prepare=planes waves_per_eu=4"),
+    16: _parse("thin", "8x16x1024 w8 s1, 16x16x1024 w8 s1", "swap group_m=1 waves_per_eu=4"),
+    8: _parse(
+        "thin", "8x16x1024 w8 s1, 8x16x2048 w16 s1 waves_per_eu=4, 16x16x1024 w8 s1 waves_per_eu=4", "swap group_m=1"
+    ),
+    4: _parse(
+        "thin",
+        """8x16x1024 w4 s1 waves_per_eu=4, 8x16x2048 w8 s1 waves_per_eu=4, 8x16x4096 w16 s1 waves_per_eu=4,
+        16x16x2048 w8 s1 waves_per_eu=2, 16x32x1024 w4 s1 waves_per_eu=3""",
+        "swap group_m=1",
+    ),
+}
+_BATCHED = _parse(
     "portable",
-    """16x16x64 w4 s1, 16x16x128 w4 s1, 16x16x256 w4 s1, 32x32x64 w4 s3, 64x64x32 w4 s2 waves_per_eu=4,
-    64x128x32 w8 s2 waves_per_eu=4, 64x64x64 w4 s3""",
+    """32x64x32 w2 s2 waves_per_eu=3, 64x64x32 w4 s2 waves_per_eu=4, 64x32x64 w4 s1 waves_per_eu=6,
+    64x64x64 w4 s1 waves_per_eu=5, 64x96x64 w4 s1 waves_per_eu=3, 64x128x64 w4 s1 waves_per_eu=3""",
+    "group_m=1",
 )
+_SMALL = _parse("portable", "16x16x64 w4 s1, 16x16x128 w4 s1, 16x16x256 w4 s1, 32x32x64 w4 s3", "group_m=1")
+_SMALL += _parse("portable", "64x64x64 w4 s3")
 _PLANES = _parse("portable", "16x64x64 w4 s4 swap, 32x64x64 w4 s4 swap, 64x64x64 w4 s3")
 _LARGE = _parse("portable", "16x64x128 w4 s5 swap, 128x64x64 w4 s3, 128x128x64 w8 s3, 128x256x64 w8 s3")
+_DOUBLES = _parse("portable", "16x64x128 w4 s5 swap, 64x32x64 w2 s4")
 _CDNA = _parse(
     "portable",
     """16x32x256 w2 s2, 32x16x256 w2 s2, 16x64x128 w4 s2, 64x16x128 w4 s2, 32x32x256 w4 s2,
@@ -69,6 +83,8 @@ _CDNA_SEARCHED = _parse(
 
 def _fitted(solution: Solution, kind: ProblemType, target: Target) -> Solution:
     math = math_type(kind, target)
+    if solution.kernel == "thin":
+        return solution
     if solution.kernel == "hopper":
         bits = {"fp16": 16, "planes": 32}.get(solution.prepare, math.bits)
     else:
@@ -86,12 +102,16 @@ def _fitted(solution: Solution, kind: ProblemType, target: Target) -> Solution:
 def _hopper(kind: ProblemType, target: Target, searching: bool) -> Iterator[Solution]:
     math = math_type(kind, target)
     own, other = (_PINGPONG, _COOPERATIVE) if math.bits == 16 or math.is_integer else (_COOPERATIVE, [])
+    if kind.epilogue.activation and not kind.grouping:
+        own = [_FOR_ACTIVATIONS if each == _PINGPONG[-1] else each for each in own]
     step_scaled = math is DType.E4M3 and bool(block_scales(kind))
-    for solution in [*_HOPPER, *own, *(other + _HOPPER_SEARCHED) * searching]:
+    thin = [each for each in _THIN.get(kind.b.bits, []) if kind.b_along_k and not rejection(kind, each, target)]
+    yield from thin
+    for solution in [*_HOPPER, *own, *_FEW_ROWS * (searching or not thin), *(other + _HOPPER_SEARCHED) * searching]:
         area = solution.block_m * solution.block_n
-        if decodes_in_registers(kind, solution, target) or (step_scaled and solution.tile[1] not in (16, 32, 64, 128)):
+        if decodes_in_registers(kind, solution, target) or (step_scaled and solution.tile[1].bit_count() > 1):
             continue
-        if (step_scaled or math.bits == 32) and area > (128 * 128 if step_scaled else 128 * 256):
+        if math.bits == 32 and area > 128 * 256:
             continue  # these spill
         preparations = {DType.FP32: ["planes"], DType.TF32: ["none"] + ["fp16"] * (area >= 128 * 64)}.get(
             math, ["none"]
@@ -122,12 +142,14 @@ def _templates(kind: ProblemType, target: Target, searching: bool) -> Iterable[S
     if target.mfma_sides:
         return _cdna(kind, target, searching)
     math = math_type(kind, target)
-    # FMA has no use for large tiles, and RDNA's registers no room for them.
-    portable = [each for each in _SMALL if not (each.waves_per_eu and (math.bits != 16 or target.is_amd))]
-    portable = [each for each in portable if math is not DType.FP32 or each.block_m <= 32]
+    portable = [each for each in _SMALL if math is not DType.FP32 or each.block_m <= 32]  # FMA has no use for more
+    if math.bits == 16 and not target.is_amd:
+        portable += _BATCHED
     hopper = list(_hopper(kind, target, searching)) if target.is_hopper else []
     if math is DType.FP32 and not target.is_amd and not block_scales(kind):
         portable += [replace(each, prepare="planes") for each in _PLANES]
+    elif math is DType.FP64:
+        portable += _DOUBLES
     elif math is not DType.FP32 and not any(
         not rejection(kind, _fitted(each, kind, target), target) for each in hopper
     ):
@@ -154,7 +176,8 @@ def is_small(problem: Problem) -> bool:
 
 
 def _splits(solution: Solution, kind: ProblemType, target: Target) -> tuple[int, ...]:
-    return SPLITS[:1] if kind.grouping or is_outdone(kind, solution, target) or solution.prepare == "align" else SPLITS
+    whole = solution.kernel == "thin" or solution.prepare == "align" or solution in _BATCHED
+    return SPLITS[:1] if whole or kind.grouping or is_outdone(kind, solution, target) else SPLITS
 
 
 def served(kind: ProblemType, target: Target) -> tuple[Solution, ...]:
@@ -179,6 +202,8 @@ def _is_sensible(problem: Problem, solution: Solution, target: Target) -> bool:
         return False
     if solution.prepare == "align" and not 16 <= min(problem.alignments[:2]) < LINE_BYTES:
         return False
+    if solution.kernel == "thin":
+        return problem.m <= 4 * solution.block_m < 8 * max(problem.m, 8)
     fits = solution.block_m <= max(64, 2 * problem.m) and solution.block_n <= max(64, 2 * problem.n)
     least_area = min(64 * 64, min(problem.m, 128) * min(problem.n, 128) // 4)
     roomy = solution.block_m * solution.block_n >= least_area or division.tiles <= 8 * target.cus

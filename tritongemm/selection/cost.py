@@ -20,8 +20,8 @@ from tritongemm.core import DType, Problem, ProblemType, Solution, Target
 from tritongemm.core.arithmetic import math_type
 from tritongemm.core.target import LINE_BYTES
 from tritongemm.core.tiling import column_parts, consumer_rows
-from tritongemm.selection.legality import decodes_in_registers, operand_bits, promotes
-from tritongemm.selection.waves import resident_programs
+from tritongemm.selection.legality import decodes_in_registers, operand_bits, promotes, realigns
+from tritongemm.selection.waves import resident_programs, worth_aligning
 
 CALIBRATION = Path(__file__).with_name("calibration")
 _TIE = 1e-3  # of two splits that deal K alike, the smaller wins
@@ -32,6 +32,7 @@ class Rates(NamedTuple):
 
     launch: float = 1.7
     hopper_launch: float = 2.2
+    thin_launch: float = 1.5
     head_start: float = 0.25  # saved where half the CUs stay free, so that the next launch waits on CUs of its own
     matrix_share: float = 0.85  # of the peak rate
     portable_share: float = 0.7
@@ -40,17 +41,20 @@ class Rates(NamedTuple):
     promotion: float = 0.05  # for a step
     narrow_part: float = 12.0  # each wgmma reads its slab again, which takes as long as this many columns
     decoding: float = 1e-5  # for a weight
+    thin_weight: float = 2e-5  # to load, decode and multiply one
+    thin_latency: float = 0.8
+    thin_bytes: float = 5e4  # `cache_bytes` for its loads
     cache_bytes: float = 1e5  # that one CU reads in a microsecond
     straddle_16: float = 1.8  # how much slower TMA is when rows start on multiples of only 16, 32 or 64 bytes
     straddle_32: float = 1.3
     straddle_64: float = 1.1
     word_load: float = 4e-5  # for an element that is loaded by itself, or 4 bytes at a time
     element_load: float = 8e-5
+    realigned_load: float = 4e-5
     latency: float = 0.7
     unpipelined: float = 0.6
     crowding: float = 0.15  # a partial wave runs faster by this share of its emptiness
-    padding: float = 0.3  # TMA's zero fill past an edge loads the memory system like this share of as many real bytes
-    rereading: float = 0.05  # and so does a byte that comes from the cache
+    rereading: float = 0.05  # a byte that comes from the cache loads the memory system like this share of one
     memory_share: float = 0.9
     store_byte: float = 2e-5
     unaligned_store: float = 2.5
@@ -82,9 +86,10 @@ def calibration_of(target: Target) -> Calibration:
 
 def kernel_name(kind: ProblemType, solution: Solution, target: Target) -> str:
     math = math_type(kind, target)
-    decoded = (
-        f" from {kind.b.bits}" if solution.kernel == "hopper" and decodes_in_registers(kind, solution, target) else ""
+    decodes = solution.kernel == "thin" or (
+        solution.kernel == "hopper" and decodes_in_registers(kind, solution, target)
     )
+    decoded = f" from {kind.b.bits}" if decodes else ""
     scaled = " scaled" if math is DType.E4M3 and kind.scale_b and kind.scale_b.k else ""
     plain = replace(solution, split_k=1, group_m=8, prepare="none" if solution.prepare == "align" else solution.prepare)
     return f"{'16-bit' if math.bits == 16 else math}{decoded}{scaled}: {plain}"
@@ -99,6 +104,8 @@ class Kernels(NamedTuple):
     split: Any
     tail_only: Any  # 1 where only the last wave is split
     hopper: Any  # 1 or 0
+    thin: Any
+    realigns: Any
     resident: Any
     depth: Any  # steps whose loads are in flight
     peak_step: Any  # a step's time at the peak rate
@@ -112,7 +119,7 @@ class Kernels(NamedTuple):
     tight: Any  # 1 where the sums leave few registers
     a_copied: Any  # 1 where the operand is copied whatever its alignment
     b_copied: Any
-    least_alignment: Any  # an operand whose rows are aligned to less is copied
+    aligns: Any  # 1 where an operand whose rows straddle cache lines is copied, if that is worth it
     guarded: Any
     factors: Any  # three rows
 
@@ -131,14 +138,15 @@ def _facts(kind: ProblemType, solution: Solution, target: Target, calibration: C
     resident = resident_programs(kind, solution, target)
     return [
         *(solution.block_m, solution.block_n, solution.block_k, solution.split_k, hopper or solution.stream_k),
-        *(hopper, resident, max(solution.num_stages - 1, 0.5), flops * target.cus / target.tflops[rate_type] / 1e6),
+        *(hopper, solution.kernel == "thin", realigns(kind, solution, target), resident),
+        *(max(solution.num_stages - 1, 0.5), flops * target.cus / target.tflops[rate_type] / 1e6),
         0 if hopper else 2 if rate_type is DType.FP32 and not target.mfma_sides else 1,
         *(promoting, parts / solution.tile[1], decoded * solution.block_n * solution.block_k),
         *(solution.block_k * width / 8 for width in (bits if hopper else (kind.a.real.bits, kind.b.real.bits))),
         solution.pingpong or resident > 1,
         hopper and consumer_rows(solution) * solution.tile[1] >= 128 * 192,
         *(hopper and (guarded or copied) for copied in (a_copied, b_copied)),
-        *(hopper * (LINE_BYTES if solution.prepare == "align" else 16), guarded),
+        *(solution.prepare == "align", guarded),
         *calibration.kernels.get(kernel_name(kind, solution, target), (1, 1, 1)),
     ]
 
@@ -147,6 +155,17 @@ def kernels_of(kind: ProblemType, solutions: Sequence[Solution], target: Target)
     calibration = calibration_of(target)
     columns = np.array([_facts(kind, solution, target, calibration) for solution in solutions], float).T.copy()
     return Kernels(*columns[:-3], columns[-3:])  # type: ignore[call-arg]
+
+
+class Traits(NamedTuple):
+    """What the terms need to know of a problem, beside its type."""
+
+    alignments: tuple[int, ...]
+    worth_aligning: tuple[bool, bool]
+
+
+def traits_of(problem: Problem) -> Traits:
+    return Traits(problem.alignments, (worth_aligning(problem.m, problem.n), worth_aligning(problem.n, problem.m)))
 
 
 class _Feed(NamedTuple):
@@ -158,7 +177,7 @@ class _Feed(NamedTuple):
 
 
 class Terms(NamedTuple):
-    """The parts of the estimate that depend on the type and the alignments, but on no size."""
+    """The parts of the estimate that depend on the type and the traits, but on no size."""
 
     kernels: Kernels
     busy: Any  # a step's time in the matrix unit, and to issue its loads
@@ -169,40 +188,46 @@ class Terms(NamedTuple):
     head_start: Any
     meeting: Any  # for the parts of a split tile to hand in their sums
     part: Any  # to add one of them
-    padding: Any  # what a row past the edge costs, beside one that is read again
     fixed: Any  # the launches and the last tile's epilogue
 
 
-def _feed(kind: ProblemType, is_b: bool, alignment: int, k: Kernels, rates: Rates, target: Target) -> _Feed:
+def _feed(kind: ProblemType, is_b: bool, traits: Traits, k: Kernels, rates: Rates, target: Target) -> _Feed:
     dtype, along_k = (kind.b, kind.b_along_k) if is_b else (kind.a, kind.a_along_k)
     side, row_bytes, always = (k.block_n, k.b_bytes, k.b_copied) if is_b else (k.block_m, k.a_bytes, k.a_copied)
-    copied = np.maximum(always, alignment < k.least_alignment)
+    alignment = traits.alignments[is_b]
+    least = k.hopper * np.where(k.aligns * traits.worth_aligning[is_b], LINE_BYTES, 16)
+    copied = np.maximum(always, alignment < least)
     straddle = {16: rates.straddle_16, 32: rates.straddle_32, 64: rates.straddle_64}.get(alignment, 1.0)
     straddle = 1 + (straddle - 1) * (1 - copied)
     if not along_k:  # a tile such as 160 wide starts in the middle of a line
         straddle = np.maximum(straddle, np.where(side * row_bytes / k.block_k % LINE_BYTES, rates.straddle_64, 1))
-    per_element = 0 if alignment >= 16 else rates.word_load if alignment >= 4 else rates.element_load
+    per_element: Any = 0 if alignment >= 16 else rates.word_load if alignment >= 4 else rates.element_load
+    if alignment < 4:
+        per_element = np.where(k.realigns, rates.realigned_load, per_element)
     return _Feed(
-        row_bytes / rates.cache_bytes * straddle * k.factors[0],
+        row_bytes / np.where(k.thin, rates.thin_bytes, rates.cache_bytes) * straddle * k.factors[0],
         (1 - k.hopper) * side * k.block_k * per_element * k.factors[0],
         copied * (dtype.bits / 8 + row_bytes / k.block_k) / (rates.copy_share * target.memory_tbps * 1e6),
     )
 
 
-def terms_of(kind: ProblemType, alignments: Sequence[int], kernels: Kernels, rates: Rates, target: Target) -> Terms:
+def terms_of(kind: ProblemType, traits: Traits, kernels: Kernels, rates: Rates, target: Target) -> Terms:
     k, portable, area = kernels, 1 - kernels.hopper, kernels.block_m * kernels.block_n
-    a, b = (_feed(kind, is_b, alignments[is_b], k, rates, target) for is_b in (False, True))
+    a, b = (_feed(kind, is_b, traits, k, rates, target) for is_b in (False, True))
     share = np.array([rates.matrix_share, rates.portable_share, rates.fma_share])[k.unit.astype(int)]
     matrix = k.peak_step / share * (1 + rates.narrow_part * k.parts_per_column)
     matrix += rates.promotion * k.promotions + rates.decoding * k.decoded + rates.step * portable
-    wait = np.where(portable * (min(alignments[:2]) < 4), rates.unpipelined, rates.latency / k.depth)
+    matrix = np.where(k.thin, rates.thin_weight * k.block_n * k.block_k, matrix)
+    wait = np.where(portable * (min(traits.alignments[:2]) < 4), rates.unpipelined, rates.latency / k.depth)
+    wait = np.where(k.thin, rates.thin_latency, wait)
     out_bytes = area * kind.out.bits / 8 * (1 + kind.epilogue.c)
     stores = (
-        rates.tile + out_bytes * rates.store_byte * (1 if alignments[2] >= 16 else rates.unaligned_store)
+        rates.tile + out_bytes * rates.store_byte * (1 if traits.alignments[2] >= 16 else rates.unaligned_store)
     ) * k.factors[1]
     activation = area * rates.activation * bool(kind.epilogue.activation)
     hidden = stores * rates.hidden + activation * np.where(k.tight, rates.spilling, rates.hidden_activation)
-    start = np.where(k.hopper, rates.hopper_launch, rates.launch) * k.factors[2] + rates.guard_launches * k.guarded
+    start = np.select([k.hopper > 0, k.thin > 0], [rates.hopper_launch, rates.thin_launch], rates.launch)
+    start = start * k.factors[2] + rates.guard_launches * k.guarded
     return Terms(
         kernels=k,
         busy=matrix * k.factors[0] + a.issue + b.issue,
@@ -213,7 +238,6 @@ def terms_of(kind: ProblemType, alignments: Sequence[int], kernels: Kernels, rat
         head_start=rates.head_start * k.hopper,
         meeting=rates.split + 4 * area * rates.crossing_byte,
         part=4 * area * rates.split_byte,
-        padding=k.hopper * rates.padding / rates.rereading,
         fixed=start + rates.copy_launch * (a.copy + b.copy > 0) + stores + activation + _TIE * k.split,
     )
 
@@ -222,11 +246,6 @@ def _slowest(x: Any, y: Any) -> Any:
     """Near the larger of two times, and over it where they are close, since they never overlap perfectly."""
     x, y = x * x, y * y
     return np.sqrt(np.sqrt(x * x + y * y))
-
-
-def _overhang(size: int, side: Any, count: Any) -> Any:
-    """How far the last of `count` tiles reaches past the edge, once it is pulled back."""
-    return np.maximum(side, np.minimum(count * side, float(size + -size % 64))) - float(size)
 
 
 def times_us(problem: Problem, terms: Terms, rates: Rates, target: Target) -> Any:
@@ -251,9 +270,7 @@ def times_us(problem: Problem, terms: Terms, rates: Rates, target: Target) -> An
 
     step = _slowest(terms.busy, rows / down * terms.a.row + columns / across * terms.b.row)
     loop = _slowest(run * step, busiest * terms.wait / np.minimum(waves, k.resident))
-    a_rows = rows + terms.padding * _overhang(m, k.block_m, down)
-    b_rows = columns + terms.padding * _overhang(n, k.block_n, across)
-    reread = steps * (a_rows * across * k.a_bytes + b_rows * down * k.b_bytes)
+    reread = steps * (rows * across * k.a_bytes + columns * down * k.b_bytes)
     byte = 1 / (rates.memory_share * target.memory_tbps * 1e6)
     memory = problem.bytes * byte + rates.rereading * batch * byte * reread
     copies = float(batch * depth * m) * terms.a.copy + float(batch * depth * n) * terms.b.copy
@@ -266,4 +283,4 @@ def estimate_us(problem: Problem, solutions: Sequence[Solution], target: Target)
     if not solutions:
         return []
     rates, kernels = calibration_of(target).rates, kernels_of(problem.type, solutions, target)
-    return times_us(problem, terms_of(problem.type, problem.alignments, kernels, rates, target), rates, target).tolist()
+    return times_us(problem, terms_of(problem.type, traits_of(problem), kernels, rates, target), rates, target).tolist()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 
 from tritongemm.core import DType, ProblemType, Solution, Target
-from tritongemm.core.arithmetic import block_scales, instruction_k, math_type, step_scale_depths
+from tritongemm.core.arithmetic import MX, block_scales, instruction_k, math_type, step_scale_depths
 from tritongemm.core.solution import KERNELS, PREPARATIONS
 from tritongemm.core.tiling import SLAB, column_parts, consumer_rows, portable_piece, store_width
 
@@ -19,7 +19,9 @@ MAX_PIECES = 64
 def rejection(kind: ProblemType, solution: Solution, target: Target) -> str | None:
     """The reason that `solution` cannot run problems of this type, or None. Sizes and alignment never matter."""
     reason = _malformed(solution, target) or _wrong_depth(kind, solution, target)
-    reason = reason or (_hopper if solution.kernel == "hopper" else _portable)(kind, solution, target)
+    reason = reason or {"portable": _portable, "hopper": _hopper, "thin": _thin}[solution.kernel](
+        kind, solution, target
+    )
     if not reason and (needed := shared_bytes(kind, solution, target)) > target.shared_bytes:
         return f"needs {needed} bytes of shared memory, and {target.name} has {target.shared_bytes}"
     return reason
@@ -42,6 +44,8 @@ def shared_bytes(kind: ProblemType, solution: Solution, target: Target) -> int:
     if solution.kernel == "hopper":
         staging = solution.num_warps // 4 * 2 * SLAB * store_width(solution.tile[1], kind.out.bits) * kind.out.bits // 8
         return solution.num_stages * (a + b) + staging + 1024
+    if solution.kernel == "thin":
+        return 4 * solution.num_warps * solution.block_m * solution.block_n
     if target.is_amd:
         buffers = solution.num_stages - (target.name != "gfx950")
         return buffers * (a + b) if solution.num_stages > 1 else max(a, b)
@@ -55,10 +59,12 @@ def _is_power_of_two(value: int) -> bool:
 def _malformed(solution: Solution, target: Target) -> str | None:
     if solution.kernel not in KERNELS or solution.prepare not in PREPARATIONS:
         return f"there is no kernel {solution.kernel!r} with the preparation {solution.prepare!r}"
-    if any(side % 16 or not 16 <= side <= MAX_BLOCK for side in solution.tile):
-        return f"a tile's sides must be multiples of 16, up to {MAX_BLOCK}"
-    if not _is_power_of_two(solution.block_k) or solution.block_k > MAX_BLOCK_K:
-        return f"block_k must be a power of two, up to {MAX_BLOCK_K}"
+    # The thin kernel's instruction is 8 wide, and each of its warps has a K step of its own.
+    least, deepest = (8, MAX_BLOCK_K * solution.num_warps) if solution.kernel == "thin" else (16, MAX_BLOCK_K)
+    if any(side % least or not least <= side <= MAX_BLOCK for side in solution.tile):
+        return f"a tile's sides must be multiples of {least}, up to {MAX_BLOCK}"
+    if not _is_power_of_two(solution.block_k) or solution.block_k > deepest:
+        return f"block_k must be a power of two, up to {deepest}"
     if not _is_power_of_two(solution.num_warps) or solution.num_warps * target.wave_size > 1024:
         return "num_warps must be a power of two, with at most 1024 threads"
     if not (1 <= solution.num_stages <= 16 and 1 <= solution.split_k <= MAX_SPLIT and 1 <= solution.group_m <= 1024):
@@ -122,6 +128,36 @@ def _portable(kind: ProblemType, solution: Solution, target: Target) -> str | No
     return None
 
 
+def realigns(kind: ProblemType, solution: Solution, target: Target) -> bool:
+    """Whether the portable kernel reads a batch's misaligned rows in aligned chunks. A pipeline only slows that."""
+    plain = kind.a is kind.b is math_type(kind, target) and not (kind.round_a or kind.round_b or block_scales(kind))
+    unpipelined = solution.kernel == "portable" and solution.num_stages == 1
+    return plain and kind.a.bits == 16 and unpipelined and not (kind.grouping or target.is_amd)
+
+
+def _thin(kind: ProblemType, solution: Solution, target: Target) -> str | None:
+    math, depth = math_type(kind, target), solution.block_k // solution.num_warps
+    if not target.is_hopper:
+        return f"the thin kernel does not run on {target.name}"
+    if kind.grouping or kind.round_a or kind.round_b:
+        return "the thin kernel neither rounds its operands nor takes groups"
+    narrow = math in (DType.BF16, DType.FP16, DType.E4M3) and not kind.a.is_packed
+    weights = not kind.b.is_packed or (kind.b is DType.E2M1 and kind.b_along_k and math is DType.BF16)
+    if not ((narrow and weights) or kind.a is kind.b is DType.FP32):
+        return f"the thin kernel does not multiply {kind.a} by {kind.b}"
+    if block_scales(kind) and not (block_scales(kind) == [kind.scale_b] == [MX] and math is DType.BF16):
+        return "the thin kernel takes no block scales but the weights' MX scales, in bf16"
+    if solution.prepare != ("planes" if math is DType.FP32 else "none"):
+        return f"the preparation {solution.prepare!r} does not serve {math}"
+    if not solution.swap or solution.pingpong or solution.split_k > 1 or solution.num_stages > 1:
+        return "the thin kernel swaps its operands, and has one stage, no split and no ping-pong"
+    if solution.block_m not in (8, 16, 32) or solution.block_n not in (16, 32) or solution.num_warps > 16:
+        return "a thin tile has 8, 16 or 32 rows, 16 or 32 columns, and at most 16 warps"
+    if not 1024 <= depth * kind.b.bits <= 4096:
+        return "each warp must take 128 to 512 bytes of a row of the weights at a step"
+    return None
+
+
 def decodes_in_registers(kind: ProblemType, solution: Solution, target: Target) -> bool:
     """Whether the Hopper kernel reads narrow weights as they are stored. Only wgmma's first operand can be so read."""
     narrow = kind.b.is_fp8 or kind.b is DType.INT8 or (kind.b is DType.E2M1 and kind.a is DType.BF16)
@@ -141,8 +177,10 @@ def _hopper(kind: ProblemType, solution: Solution, target: Target) -> str | None
     math = math_type(kind, target)
     if not target.is_hopper:
         return f"the Hopper kernel does not run on {target.name}"
-    if kind.a.is_complex or math is DType.FP64 or kind.out.bits > 32 or kind.grouping == "list":
-        return "the Hopper kernel has no complex, fp64 or list form"
+    if math is DType.FP64 or kind.out.real.bits > 32 or kind.grouping == "list":
+        return "the Hopper kernel has no fp64 or list form"
+    if kind.a.is_complex and (solution.swap or solution.prepare != "planes"):
+        return "a complex problem runs in planes, and cannot swap its operands"
     if solution.prepare not in {DType.FP32: ("planes",), DType.TF32: ("none", "align", "fp16")}.get(
         math, ("none", "align")
     ):
@@ -153,9 +191,9 @@ def _hopper(kind: ProblemType, solution: Solution, target: Target) -> str | None
         return "prepared operands take no block scales"
     if solution.num_warps not in (4, 8) or (solution.pingpong and solution.num_warps != 8):
         return "the Hopper kernel has one or two warp groups, and ping-pong needs two"
-    rows, columns = solution.tile
-    if rows not in (64, 128, 256) or consumer_rows(solution) not in (64, 128) or columns > 256:
-        return "a warp group takes 64 or 128 rows, and at most 256 columns"
+    columns = solution.tile[1]
+    if consumer_rows(solution) not in (64, 128, 192) or columns > 256:
+        return "a warp group takes 64, 128 or 192 rows, and at most 256 columns"
     if not 2 <= solution.num_stages or not 32 <= solution.block_k <= (128 if math is DType.E4M3 else 256):
         return "the Hopper kernel needs two stages, and a block_k of 32 to 256 (128 for fp8, which promotes each step)"
     promoting = promotes(kind, solution, target)

@@ -16,7 +16,7 @@ import numpy as np
 
 from tritongemm.core import Problem, ProblemType, Solution, Target
 from tritongemm.selection.candidates import is_outdone, is_small, served
-from tritongemm.selection.cost import Terms, calibration_of, kernels_of, terms_of, times_us
+from tritongemm.selection.cost import Terms, Traits, calibration_of, kernels_of, terms_of, times_us, traits_of
 from tritongemm.selection.legality import rejection
 from tritongemm.selection.table import Row, Size, Table, size_of
 
@@ -76,7 +76,7 @@ class _Ranking:
         # Factors on the times, which leave out what the model may not pick by itself: for large problems, and small.
         small = np.where(np.arange(len(self.solutions)) < len(built_in), 1.0, inf)
         self._open = np.where([is_outdone(kind, each, target) for each in self.solutions], inf, small), small
-        self._terms: dict[tuple[int, ...], Terms] = {}
+        self._terms: dict[Traits, Terms] = {}
         self._doubts: dict[int, float] = {}
 
     @cached_property
@@ -86,9 +86,9 @@ class _Ranking:
         return -2 * places, (places * places).sum(1)
 
     def times(self, problem: Problem) -> Any:
-        if (alignments := problem.alignments) not in self._terms:
-            self._terms[alignments] = terms_of(self.kind, alignments, self.kernels, self.rates, self.target)
-        times = times_us(problem, self._terms[alignments], self.rates, self.target)
+        if (traits := traits_of(problem)) not in self._terms:
+            self._terms[traits] = terms_of(self.kind, traits, self.kernels, self.rates, self.target)
+        times = times_us(problem, self._terms[traits], self.rates, self.target)
         return times if problem.k else np.where(self.kernels.hopper, inf, times)
 
     def open_to(self, problem: Problem) -> Any:

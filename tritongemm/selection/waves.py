@@ -27,7 +27,7 @@ def resident_programs(kind: ProblemType, solution: Solution, target: Target) -> 
     if solution.kernel == "hopper":
         return 2 if solution.num_warps == 4 and by_memory > 1 else 1
     threads = solution.num_warps * target.wave_size
-    registers = 64 + solution.block_m * solution.block_n // threads
+    registers = 96 if solution.kernel == "thin" else 64 + solution.block_m * solution.block_n // threads
     by_registers = 4 * solution.waves_per_eu // solution.num_warps or target.register_bytes // (4 * registers * threads)
     return max(1, min(by_memory, by_registers))
 
@@ -46,3 +46,8 @@ def divide(problem: Problem, solution: Solution, target: Target) -> Division:
         return Division(tiles, tiles, 1, steps, steps)
     whole = tiles - tiles % target.cus if solution.stream_k or solution.kernel == "hopper" else 0
     return Division(tiles, whole, cdiv(steps, part_steps), steps, part_steps)
+
+
+def worth_aligning(rows: int, other_rows: int) -> bool:
+    """Whether an operand is read often enough to pay for a copy whose rows start on cache lines."""
+    return rows <= 2 * other_rows

@@ -30,7 +30,7 @@ from tritongemm.tune.data import numbers_of
 from tritongemm.tune.search import KERNELS, shortlist
 from tritongemm.tune.tasks import Case, Entrant, Facts, Machine, Task, Trial, digest
 
-_MAIN_KERNELS = ("portable_gemm", "hopper_gemm")
+_MAIN_KERNELS = ("portable_gemm", "hopper_gemm", "thin_gemm")
 _KERNELS_WITHOUT_A_GPU = 1  # the model is then the only judge, and it has already spoken
 _AMD_INSTRUCTION = re.compile(r"\bv_(?:mfma|wmma)_\w+")
 _NVIDIA_INSTRUCTION = re.compile(r"\b(?:wgmma\.mma_async|mma\.sync|tcgen05\.mma)[\w.:]*")
@@ -64,7 +64,7 @@ def enter(task: Task) -> tuple[Problem, list[Entrant]]:
         return Entrant(Trial(solution, scratch_bytes=recipe.scratch_bytes), float(estimate), kernels, main)
 
     def can_win(solution: Solution) -> bool:
-        return task.depth != "interpret" or solution.kernel != "hopper"
+        return task.depth != "interpret" or solution.kernel == "portable"
 
     built_in, untuned = [], selector_for(target).choose(problem).solution
     if task.search != "forks":

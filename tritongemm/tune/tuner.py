@@ -141,10 +141,10 @@ class Tuner:
             small = replace(case, problem=for_interpreter(case.problem, solution))
             return self._interpretations.submit((small, solution), CHECK, INTERPRETER, small, solution)
 
-        waiting = {each: submit(each.trial.solution) for each in entrants if each.trial.solution.kernel != "hopper"}
+        waiting = {each: submit(each.trial.solution) for each in entrants if each.trial.solution.kernel == "portable"}
         trials = []
         for entrant in entrants:
-            trial = replace(entrant.trial, status="pruned", reason="the Hopper kernel can be validated only on a GPU")
+            trial = replace(entrant.trial, status="pruned", reason="this kernel can be validated only on a GPU")
             try:
                 trial = _checked(trial, waiting[entrant].result()) if entrant in waiting else trial
             except JobFailed as failure:

@@ -1,0 +1,82 @@
+"""A plain call that has run once takes a shortcut. Whatever changes the call's meaning must lead off it."""
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import tritongemm
+from tritongemm.runtime import execution, routing, shortcuts
+from tritongemm.runtime.tables import plans
+
+
+def gemm(a, b):
+    return tritongemm.gemm(a, b, backend="triton")
+
+
+@pytest.fixture(autouse=True)
+def _keep_plans_on_the_cpu_too(monkeypatch):
+    monkeypatch.setattr(execution, "remember", lambda key, plan, _: plans.update({key: plan}) or plan)
+
+
+@pytest.fixture
+def known(device):
+    a, b = (torch.randint(-3, 4, (16, 16), device=device).float() for _ in range(2))
+    gemm(a, b)
+    return a, b
+
+
+def test_a_known_call_skips_the_routing(known, monkeypatch):
+    a, b = (x + 1 for x in known)
+    monkeypatch.setattr(routing, "route", None)
+    monkeypatch.setattr(execution, "find_plan", None)
+    assert torch.equal(gemm(a, b), a @ b) and torch.equal(gemm(a, a), a @ a)
+
+
+def test_other_types_and_strides_of_the_same_shape(known):
+    a, b = known
+    pairs = [(a.T, b), (a, b.T), (a.half(), b.half()), (a._neg_view(), b), (a[:1].expand(16, 16), b), (a.T, b.T)]
+    pairs += [(a * 1j, b * 1j), ((a * 1j).conj(), b * 1j)]
+    for x, y in pairs * 2:
+        assert torch.equal(gemm(x, y), x @ y)
+
+
+def test_torchs_precision_setting_is_followed(known, request):
+    a, eye = known[0] + 2.0**-14, torch.eye(16, device=known[0].device)
+    request.addfinalizer(lambda: torch.set_float32_matmul_precision("highest"))
+    for setting in ("highest", "high", "highest"):
+        torch.set_float32_matmul_precision(setting)
+        assert torch.equal(gemm(a, eye), a) == (setting == "highest")
+
+
+def test_autograd_sees_a_call_that_ran_without_it(known):
+    a, b = known[0].clone().requires_grad_(), known[1]
+    with torch.no_grad():
+        assert not gemm(a, b).requires_grad
+    assert gemm(a, b).requires_grad
+
+
+def test_autocast_and_modes_see_a_known_call(known, device):
+    with torch.autocast(device, torch.bfloat16):
+        assert gemm(*known).dtype is torch.bfloat16
+    seen = []
+
+    class Watcher(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            seen.append(function.namespace)
+            return function(*args, **kwargs or {})
+
+    with Watcher():
+        gemm(*known)
+    assert "tritongemm" in seen
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_trace_sees_a_known_call(known):
+    a, b = known
+    assert torch.equal(torch.jit.trace(gemm, known, check_trace=False)(b, a), b @ a)
+
+
+def test_a_torch_without_guards_takes_the_general_way(known, monkeypatch):
+    plans.clear()
+    monkeypatch.setattr(shortcuts, "_Guards", None)
+    assert torch.equal(gemm(*known), known[0] @ known[1])
