@@ -6,8 +6,10 @@ import pytest
 import torch
 
 from tests.kernels.paths import every_path, forced
+from tritongemm import gemm
 from tritongemm.core import Solution
-from tritongemm.runtime import binding
+from tritongemm.runtime import binding, plan_hopper
+from tritongemm.runtime.launch import Integer
 from tritongemm.runtime.tables import plans
 
 TYPES = ("bf16", "fp8", "tf32", "fp32")
@@ -106,9 +108,8 @@ def test_more_tiles_than_the_gpu_holds_at_once(small, dtype, precision, solution
 @pytest.mark.parametrize("public", [False, True])
 @pytest.mark.parametrize("text", ["128x192x64 w8 s3", "96x128x128 w8 s3 swap"])
 def test_tiles_that_end_at_any_row(small, monkeypatch, request, text, public):
-    if public:
-        monkeypatch.setattr(binding, "_loaded", {})
-        monkeypatch.setattr(binding, "_load", lambda *_: None)
+    if public:  # the values that it would pass
+        monkeypatch.setattr(plan_hopper, "Integer", lambda value, public=None: Integer(public or value))
     plans.clear()
     request.addfinalizer(plans.clear)
     solution, poison = Solution.parse(f"hopper {text}"), small(torch.bfloat16, 2048, 512) * float("nan")
@@ -117,6 +118,17 @@ def test_tiles_that_end_at_any_row(small, monkeypatch, request, text, public):
         check(solution, small(torch.bfloat16, rows, 144), small(torch.bfloat16, 408 - rows // 8 * 8, 144).T)
         rows += -rows % 8  # so that TMA can read operands that lie across K
         check(solution, small(torch.bfloat16, 144, rows).T, small(torch.bfloat16, 144, 408 - rows))
+
+
+@pytest.mark.gpu
+@pytest.mark.filterwarnings("ignore:.*runs instead")
+@pytest.mark.parametrize("rows", [4, 1000])
+def test_gemm_runs_with_only_tritons_public_launch(small, monkeypatch, request, rows):
+    monkeypatch.setattr(binding, "_loaded", {})
+    monkeypatch.setattr(binding, "_load", lambda *_: None)
+    request.addfinalizer(plans.clear)
+    a, b = small(torch.float16, rows, 1024), small(torch.float16, 1536, 1024).T
+    assert torch.equal(gemm(a, b, backend="triton"), a @ b)
 
 
 @pytest.mark.gpu

@@ -148,7 +148,10 @@ def value_of(leaf: Any, values: Sequence[Any]) -> Any:
 
 
 def _public(launch: Launch, compiled: CompiledKernel) -> Bound:
-    runner = compiled[launch.programs, 1, 1]
+    try:
+        runner = compiled[launch.programs, 1, 1]
+    except AssertionError as error:  # Triton 3.6's takes no descriptor inside a tuple
+        raise RuntimeError("Triton's public launch cannot pass this kernel's arguments") from error
     return lambda stream, values: runner(
         *map_leaves(lambda leaf: value_of(leaf, values), launch.arguments), stream=stream
     )

@@ -40,7 +40,8 @@ _HOPPER_SEARCHED = _parse(
     "hopper",
     """16x64x128 w4 s5 swap, 64x32x128 w4 s4, 64x64x128 w4 s6 swap, 64x96x128 w4 s5, 128x160x64 w8 s5, 256x128x64 w8 s4,
     96x256x64 w8 s4 swap, 128x96x64 w8 s7, 128x144x64 w8 s5, 128x224x64 w8 s4 group_m=16, 144x128x64 w8 s5 swap,
-    192x96x64 w4 s5, 192x128x64 w8 s5 swap, 192x256x64 w8 s3 swap, 256x160x64 w8 s3, 256x192x64 w8 s3""",
+    192x96x64 w4 s5, 192x128x64 w8 s5 swap, 192x256x64 w8 s3 swap, 256x160x64 w8 s3, 256x192x64 w8 s3,
+    128x192x64 w8 s5 swap pingpong""",
 )
 _DECODING = _parse(
     "hopper", "16x64x256 w4 s4, 32x128x256 w8 s4, 64x64x128 w4 s4, 64x128x128 w8 s6, 128x128x128 w8 s4", "swap"
@@ -118,6 +119,8 @@ def _hopper(kind: ProblemType, target: Target, searching: bool) -> Iterator[Solu
         )
         for prepare in preparations + ["align"] * (area >= 128 * 192):
             yield replace(solution, prepare=prepare)
+    if math is DType.TF32:
+        yield replace(_PINGPONG[-1], prepare="fp16")
     yield from (solution for solution in _DECODING if decodes_in_registers(kind, solution, target))
 
 
@@ -165,10 +168,13 @@ def _built_in(kind: ProblemType, target: Target, searching: bool) -> tuple[Solut
 
 
 def is_outdone(kind: ProblemType, solution: Solution, target: Target) -> bool:
-    """Whether this portable solution is there only for small matrices, since the Hopper kernel has the rest."""
+    """Whether a portable solution is there only for small matrices, since the Hopper kernel or planes have the rest."""
     math = math_type(kind, target)
-    has_hopper = target.is_hopper and math.bits <= 32 and math is not DType.FP32 and kind.out.bits <= 32
-    return solution.kernel == "portable" and has_hopper and kind.grouping != "list"
+    if math is DType.FP32:
+        has_faster = solution.prepare == "none" and not (target.is_amd or block_scales(kind))
+    else:
+        has_faster = target.is_hopper and math.bits <= 32 and kind.out.bits <= 32 and kind.grouping != "list"
+    return solution.kernel == "portable" and has_faster
 
 
 def is_small(problem: Problem) -> bool:
@@ -203,7 +209,7 @@ def _is_sensible(problem: Problem, solution: Solution, target: Target) -> bool:
     if solution.prepare == "align" and not 16 <= min(problem.alignments[:2]) < LINE_BYTES:
         return False
     if solution.kernel == "thin":
-        return problem.m <= 4 * solution.block_m < 8 * max(problem.m, 8)
+        return problem.m <= 4 * solution.block_m
     fits = solution.block_m <= max(64, 2 * problem.m) and solution.block_n <= max(64, 2 * problem.n)
     least_area = min(64 * 64, min(problem.m, 128) * min(problem.n, 128) // 4)
     roomy = solution.block_m * solution.block_n >= least_area or division.tiles <= 8 * target.cus

@@ -36,9 +36,11 @@ class Choice(NamedTuple):
     use_vendor: bool = False
 
 
-def _alike(family: str) -> str:
-    """Types of one width run at one speed, so they share their neighbours."""
-    return family.replace("bfloat16", "float16").replace("e5m2", "e4m3fn").replace("fnfnuz", "fnuz")
+def _alike(key: str) -> tuple[str, bool]:
+    """Types of one width run at one speed, so they share their neighbours. An activation favours other tiles."""
+    family, _, epilogue = key.partition(" -> ")
+    widths = family.replace("bfloat16", "float16").replace("e5m2", "e4m3fn").replace("fnfnuz", "fnuz")
+    return widths, "activation=" in epilogue
 
 
 def _counts(row: Row, target: Target) -> bool:
@@ -59,7 +61,7 @@ class _Ranking:
             (table, size, row)
             for table in tables
             for key, grid in table.grids.items()
-            if _alike(key.partition(" -> ")[0]) == _alike(kind.family)
+            if _alike(key) == _alike(kind.key)
             for size, row in grid.items()
             if _counts(row, target)
         ]
