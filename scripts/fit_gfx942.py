@@ -3,6 +3,7 @@
 python scripts/fit_gfx942.py WINNERS.csv [--score-only]
 
 The CSV has the columns dtype, trans, m, n, batch, k, mt0 and mt1, in BLAS axes. No time in it was measured here.
+The script needs scipy.
 """
 
 import csv
@@ -10,6 +11,7 @@ import json
 import sys
 
 import numpy as np
+from scipy.optimize import minimize
 
 from tritongemm.bench.classes import kinds
 from tritongemm.core import DType, Problem, target_named
@@ -32,6 +34,7 @@ BOUNDS = {
     "split_byte": (2e-6, 1e-4),
     "crossing_byte": (5e-5, 4e-4),
     "store_byte": (5e-6, 2e-4),
+    "short_run": (0.01, 1.0),
 }
 FIXED = Rates(launch=3.0, memory_share=0.8, crossing_byte=1e-4, straddle_16=1.0, straddle_32=1.0, straddle_64=1.0)
 
@@ -59,19 +62,18 @@ def misses(cases: list[tuple], rates: Rates, sharpness: float = 1e4) -> np.ndarr
 
 
 def fit(cases: list[tuple]) -> Rates:
-    def loss(rates: Rates) -> float:
-        return misses(cases, rates, 30).mean()
+    """Make the shipped tiles likely. The floor under each chance keeps rows that no model explains from leading."""
+    bounds = np.log(list(BOUNDS.values()))
 
-    random, best = np.random.default_rng(0), FIXED
-    least = loss(best)
-    for _ in range(1500):
-        names = random.choice(list(BOUNDS), 3)
-        trial = best._replace(
-            **{n: float(np.clip(getattr(best, n) * np.exp(random.normal(0, 0.5)), *BOUNDS[n])) for n in names}
-        )
-        if (value := loss(trial)) <= least:
-            best, least = trial, value
-    return Rates(*(float(f"{value:.4g}") for value in best))
+    def rates_of(logs: np.ndarray) -> Rates:
+        return FIXED._replace(**dict(zip(BOUNDS, np.exp(logs).tolist(), strict=True)))
+
+    def loss(logs: np.ndarray) -> float:
+        return -np.log(1.05 - misses(cases, rates_of(logs), 10)).mean()
+
+    start = np.log([getattr(FIXED, name) for name in BOUNDS]).clip(*bounds.T)
+    best = minimize(loss, start, method="L-BFGS-B", bounds=bounds, options={"maxiter": 18, "eps": 1e-3}).x
+    return Rates(*(float(f"{value:.4g}") for value in rates_of(best)))
 
 
 if __name__ == "__main__":

@@ -57,6 +57,16 @@ def test_inf_and_nan_reach_the_same_outputs_as_in_torch(normal, dtype, precision
     assert relative_error(out[finite], exact[finite]) < 1e-3
 
 
+@every_path("tf32")
+def test_an_inf_leaves_the_block_scales_of_other_rows_alone(device, solution):
+    if solution.prepare == "fp16":
+        pytest.skip("prepared operands take no block scales")
+    a, b, scales = (torch.randint(1, 4, shape, device=device).float() for shape in ((48, 256), (256, 48), (48, 2)))
+    a[5, 7] = INF
+    out = forced(solution, a, b, scale_a=scales, precision="tf32")
+    assert_same(out, (a * scales.repeat_interleave(128, 1)).double() @ b.double())
+
+
 @every_path("bf16", "tf32", "fp32")
 def test_beta_zero_does_not_read_c(normal, dtype, precision, solution):
     a, b = normal(32, 48).to(dtype), normal(48, 32).to(dtype)

@@ -3,11 +3,14 @@
 A seed fixes what a kernel is compiled for, and hypothesis draws what it is then run on. For a long run on a GPU:
 
     PROPERTY_KERNELS=400 PROPERTY_CASES=50 pytest -n 8 tests/kernels/test_properties.py
+
+Under `compute-sanitizer --tool memcheck`, set PYTORCH_NO_CUDA_MEMORY_CACHING=1, so that it knows each tensor's ends.
 """
 
 import os
 import random
 
+import hypothesis
 import pytest
 import torch
 from hypothesis import given, settings
@@ -58,7 +61,8 @@ def test_drawn_problems(device, seed):
         24 if device == "cuda" else 5,
     )
 
-    @settings(max_examples=CASES, derandomize=True, deadline=None, database=None)
+    @hypothesis.seed(seed)
+    @settings(max_examples=CASES, deadline=None, database=None)
     @given(
         st.tuples(*[st.integers(2, most)] * 3),
         st.tuples(*[st.integers(0, 2)] * 3),

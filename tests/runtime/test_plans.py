@@ -6,7 +6,7 @@ from unittest.mock import MagicMock, Mock
 import pytest
 import torch
 
-from tritongemm import explain, gemm, grouped_gemm, linear
+from tritongemm import Packed, explain, gemm, grouped_gemm, linear
 from tritongemm.core import TARGETS, DType, Problem, ProblemType, Scale, Solution
 from tritongemm.runtime import binding, execution
 from tritongemm.runtime.blank import blank_arguments, call_of
@@ -44,6 +44,17 @@ def test_a_launcher_that_has_changed_gives_way_to_the_public_launch(monkeypatch,
     monkeypatch.setattr(binding, "flat_launcher", Mock(side_effect=error))
     binding.bind(launch, TARGETS["sm_90"], 0)(3, ())
     compiled[5, 1, 1].assert_called_once_with(7, stream=3)
+
+
+def test_the_way_out_of_a_failed_kernel_is_the_portable_one():
+    linear = ProblemType(DType.BF16, DType.BF16, DType.BF16, b_along_k=True)
+    assert selector_for(TARGETS["sm_90"]).without_scratch(Problem(linear, 4, 4096, 4096)).kernel == "portable"
+
+
+def test_two_weights_in_one_byte_do_not_lie_along_k():
+    x = torch.empty(4, 4096, dtype=torch.bfloat16, device="meta")
+    weights = Packed(torch.empty(1, 4096, dtype=torch.uint8, device="meta"), "fp4", -2)
+    assert "thin_gemm" not in explain(x, weights.mT, target="sm_90").kernels
 
 
 def test_a_grid_past_hips_limit_is_refused():

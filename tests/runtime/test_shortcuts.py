@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import tritongemm
@@ -68,6 +69,12 @@ def test_autocast_and_modes_see_a_known_call(known, device):
     with Watcher():
         gemm(*known)
     assert "tritongemm" in seen
+
+
+@pytest.mark.parametrize("pre_dispatch", [False, True])
+def test_make_fx_sees_a_known_call(known, pre_dispatch):
+    a, b = known
+    assert torch.equal(make_fx(gemm, pre_dispatch=pre_dispatch)(a, b)(b, a), b @ a)
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -8,7 +8,7 @@ from tritongemm.core import DType, Problem, ProblemType, Solution, target_named
 from tritongemm.formats import Settings
 from tritongemm.runtime.devices import target_of
 from tritongemm.selection.table import Table
-from tritongemm.tune import timing, tune
+from tritongemm.tune import compiling, measuring, timing, tune
 from tritongemm.tune.session import Session
 from tritongemm.tune.tasks import Case, Task
 
@@ -72,6 +72,18 @@ def test_on_a_gpu(dtype, tmp_path):
     assert (winners.vendor_us > 0).all()
     assert (winners.bytes / winners.time_us / 1e6 < target_of(0).memory_tbps).all(), "it was timed from the cache"
     assert len(Table.read(tmp_path)) == 2
+
+
+@pytest.mark.gpu
+def test_the_gpus_memory_stays_flat_from_shape_to_shape():
+    kind, held = ProblemType(DType.BF16, DType.BF16, DType.BF16), []
+    for step in range(1, 9):
+        case = Case(Problem(kind, 256 * step, 1024 + 64 * step, 1024), target_of(0))
+        asked = Task(case, (Solution("portable", 64, 64, 64, 4, 3, split_k=2),), "forks", "measure")
+        _, winner, _ = measuring.measure(0, asked, compiling.enter(asked)[1], (), True)
+        assert winner is not None
+        held.append(torch.cuda.memory_allocated())
+    assert max(held) == held[0]
 
 
 def test_the_rotating_sets_outgrow_the_mi300xs_last_cache():

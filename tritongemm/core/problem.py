@@ -85,6 +85,9 @@ class ProblemType:
     grouping: Literal["list", "rows"] | None = None
     epilogue: Epilogue = Epilogue()
 
+    def __hash__(self) -> int:
+        return hash(self.key)  # which is kept, and so several times quicker than the fields
+
     @property
     def layout(self) -> str:
         """The name in BLAS axes, as Tensile and cuBLAS give it: F.linear is TN, and a @ b is NN."""

@@ -52,11 +52,11 @@ class Tally:
     def add(self, problem: Problem, calls: int, place: str) -> None:
         if (entry := self.types.get(problem.type)) is None:
             entry = self.types[problem.type] = (place, Counter())
-        if problem not in entry[1]:
+        if (before := entry[1].get(problem)) is None:
             self.problems += 1
             self.members += len(problem.members)
             check_problems(self.problems, self.members, place)
-        entry[1][problem] += calls
+        entry[1][problem] = (before or 0) + calls
 
     def groups(self) -> Iterator[Group]:
         for place, calls in self.types.values():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import fields
+from functools import lru_cache
 from typing import Any
 
 from tritongemm.core import ACTIVATIONS, DType, Epilogue, Problem, ProblemType, Scale, Storage
@@ -16,6 +17,7 @@ Parse = Callable[[Any, str], Any]
 _TYPE_OPTIONS = ("round_a", "round_b", "scale_a", "scale_b", "conjugate_a", "conjugate_b", "grouping", "epilogue")
 _STORAGES = {"a_storage": "a", "b_storage": "b", "c_storage": "c", "out_storage": "out"}
 _ALIASES = {"half": "fp16", "float": "fp32", "double": "fp64", "f16": "fp16", "f32": "fp32", "f64": "fp64"}
+_shared_type = lru_cache(1024)(ProblemType)  # a long list has few types
 
 
 def problem_to_dict(problem: Problem) -> dict[str, Any]:
@@ -46,7 +48,7 @@ def problem_from_dict(data: Mapping[str, Any]) -> Problem:
         if given[f"{operand}_dtype"] is DType.TF32:
             given[f"{operand}_dtype"], options[f"round_{operand}"] = DType.FP32, DType.TF32
     a, b, layout = given["a_dtype"], given["b_dtype"], given.get("layout", "NN")
-    kind = ProblemType(
+    kind = _shared_type(
         a, b, given.get("out_dtype") or default_out_type(a, b), layout[1] == "N", layout[0] == "T", **options
     )
     members, batch = given.get("members", ()), given.get("batch", 1)

@@ -151,8 +151,8 @@ def _entry(data: dict[str, Any], target: Target) -> tuple[Problem, int]:
     """A problem and its calls. The short names fp8 and bf8 mean the target's own flavour."""
     own = {"fp8": target.fp8[0], "bf8": target.fp8[1]}
     data |= {key: own.get(str(data[key]).lower(), data[key]) for key in _DTYPES if key in data}
-    calls = integer(data.pop("calls", None) or 1, "calls")
-    return problem_from_dict(data), calls
+    calls = data.pop("calls", None)
+    return problem_from_dict(data), integer(calls, "calls") if calls else 1
 
 
 def _typed_entry(data: dict[str, Any], target: Target) -> tuple[Problem, int]:

@@ -1,25 +1,38 @@
-"""Redoing a Gluon kernel's sums in plain fp32, one K at a time, where its fast way does not hold for the data."""
+"""Redoing a Gluon kernel's sums, one K at a time, where its fast way does not hold for the data."""
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 
 from tritongemm.kernels.layouts import indices
-from tritongemm.kernels.memory import load_operand
+from tritongemm.kernels.memory import load, load_operand
 from tritongemm.kernels.numbers import all_finite
-from tritongemm.kernels.parameters import Config, Operand
+from tritongemm.kernels.parameters import Config, Operand, given
 from tritongemm.kernels.schedule import Work
 
 
 @gluon.jit
+def _column(
+    operand: Operand, work: Work, rows: gl.tensor, end: gl.tensor, k: gl.tensor, dtype: gl.constexpr
+) -> gl.tensor:
+    x = load_operand(operand, work.batch, rows, k, end, work.k).to(dtype)
+    if given(operand.step_scale):
+        x *= load(operand.step_scale, work.batch, rows, k, end, work.k).to(dtype)
+    return x
+
+
+@gluon.jit
 def _redone(a: Operand, b: Operand, work: Work, sums: gl.tuple, places: gl.tuple, config: Config) -> gl.tuple:
-    first = work.first_step * config.block_k
+    dtype: gl.constexpr = (
+        gl.float64 if given(config.plane_type) else gl.float32
+    )  # so long a chain is too coarse for fp32
+    sums, first = [gl.full_like(x, 0, dtype=dtype) for x in sums], work.first_step * config.block_k
     for k in range(first, gl.minimum(first + work.steps * config.block_k, work.k)):
         totals = ()
         for piece in gl.static_range(len(sums)):
-            left = load_operand(a, work.batch, places[piece][0], k, work.m, work.k)
-            totals += (sums[piece] + left * load_operand(b, work.batch, places[piece][1], k, work.n, work.k),)
+            left = _column(a, work, places[piece][0], work.m, k, dtype)
+            totals += (sums[piece] + left * _column(b, work, places[piece][1], work.n, k, dtype),)
         sums = totals
-    return sums
+    return [x.to(gl.float32) for x in sums]
 
 
 @gluon.jit
@@ -33,5 +46,5 @@ def mended(a: Operand, b: Operand, work: Work, sums: gl.tuple, corners: gl.tuple
             places += ((rows, columns),)
             inside += (gl.where((rows < work.m) & (columns < work.n), sums[piece], 0.0),)
         if not all_finite(inside):
-            sums = _redone(a, b, work, [gl.full_like(x, 0) for x in sums], places, config)
+            sums = _redone(a, b, work, sums, places, config)
     return sums

@@ -6,13 +6,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, is_grad_enabled
-from torch.autograd import forward_ad
-from torch.compiler import is_compiling
 
 from tritongemm.runtime import routing
 from tritongemm.runtime.arguments import NO_EXTRAS, Arguments, Extras
 from tritongemm.runtime.checks import torch_precision
-from tritongemm.runtime.eager import PLAIN
+from tritongemm.runtime.eager import PLAIN, escapes_guards
 from tritongemm.runtime.packed import Packed
 from tritongemm.runtime.plan import NoScratch
 from tritongemm.runtime.shortcuts import new_shortcut
@@ -52,8 +50,7 @@ def gemm(
         and extras is NO_EXTRAS
         and type(a) in PLAIN
         and type(b) in PLAIN
-        and not is_compiling()
-        and forward_ad._current_level < 0
+        and not escapes_guards()
     ):
         try:
             a_address, b_address = a.data_ptr(), b.data_ptr()  # type: ignore[union-attr]

@@ -55,7 +55,8 @@ def plan_marked(recipe: Recipe, guard: Guard) -> None:
 def compiler_options(solution: Solution, is_amd: bool) -> dict[str, int]:
     options = {"num_warps": solution.num_warps, "num_stages": solution.num_stages}
     amd = {"matrix_instr_nonkdim": solution.mfma, "kpack": solution.kpack, "waves_per_eu": solution.waves_per_eu}
-    nvidia = {"maxnreg": min(248, 512 // solution.waves_per_eu // 8 * 8)} if solution.waves_per_eu else {}
+    waves = max(solution.waves_per_eu, solution.num_warps // 4, 1)  # on one of an SM's four schedulers
+    nvidia = {"maxnreg": min(248, 512 // waves // 8 * 8)} if solution.waves_per_eu else {}
     return options | (amd if is_amd else nvidia)
 
 

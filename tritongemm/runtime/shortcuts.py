@@ -19,7 +19,7 @@ from tritongemm.runtime.values import FOLLOW_PRECISION
 MOST = 4  # for one pair of shapes; further types and strides take the general way
 
 # What compiled code checks its inputs with: type, dtype, device, sizes, strides, requires_grad, and the dispatch keys
-# as this thread sees them. So a guard also fails once autocast, a mode, a transform or a tracer is on.
+# as this thread sees them. So a guard also fails once autocast, a transform or TorchScript's tracer is on.
 _Guards = getattr(torch._C._dynamo.guards, "TensorGuards", None)
 
 

@@ -48,6 +48,7 @@ class Rates(NamedTuple):
     straddle_16: float = 1.8  # how much slower TMA is when rows start on multiples of only 16, 32 or 64 bytes
     straddle_32: float = 1.3
     straddle_64: float = 1.1
+    short_run: float = 0.1  # how much of the rest of a cache line is paid for when a load takes only a part
     word_load: float = 4e-5  # for an element that is loaded by itself, or 4 bytes at a time
     element_load: float = 8e-5
     realigned_load: float = 4e-5
@@ -201,6 +202,8 @@ def _feed(kind: ProblemType, is_b: bool, traits: Traits, k: Kernels, rates: Rate
     straddle = 1 + (straddle - 1) * (1 - copied)
     if not along_k:  # a tile such as 160 wide starts in the middle of a line
         straddle = np.maximum(straddle, np.where(side * row_bytes / k.block_k % LINE_BYTES, rates.straddle_64, 1))
+    run_bytes = row_bytes if along_k else side * row_bytes / k.block_k
+    straddle = straddle * (1 + rates.short_run * (1 - k.hopper) * np.maximum(LINE_BYTES / run_bytes - 1, 0))
     per_element: Any = 0 if alignment >= 16 else rates.word_load if alignment >= 4 else rates.element_load
     if alignment < 4:
         per_element = np.where(k.realigns, rates.realigned_load, per_element)

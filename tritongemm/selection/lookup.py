@@ -36,11 +36,9 @@ class Choice(NamedTuple):
     use_vendor: bool = False
 
 
-def _alike(key: str) -> tuple[str, bool]:
-    """Types of one width run at one speed, so they share their neighbours. An activation favours other tiles."""
-    family, _, epilogue = key.partition(" -> ")
-    widths = family.replace("bfloat16", "float16").replace("e5m2", "e4m3fn").replace("fnfnuz", "fnuz")
-    return widths, "activation=" in epilogue
+def _alike(family: str) -> str:
+    """Types of one width run at one speed, so they share their neighbours."""
+    return family.replace("bfloat16", "float16").replace("e5m2", "e4m3fn").replace("fnfnuz", "fnuz")
 
 
 def _counts(row: Row, target: Target) -> bool:
@@ -61,7 +59,7 @@ class _Ranking:
             (table, size, row)
             for table in tables
             for key, grid in table.grids.items()
-            if _alike(key) == _alike(kind.key)
+            if _alike(key.partition(" -> ")[0]) == _alike(kind.family)
             for size, row in grid.items()
             if _counts(row, target)
         ]
@@ -140,7 +138,11 @@ class Selector:
 
     def __init__(self, target: Target, own: Sequence[Table] = (), shipped: Sequence[Table] = ()) -> None:
         self.target, self.own, self.shipped = target, own, shipped
-        self._ranking = lru_cache(1024)(lambda kind, own: _Ranking(kind, target, self.own if own else self.shipped))
+        self._ranking = lru_cache(1024)(self._new_ranking)
+
+    def _new_ranking(self, kind: ProblemType, own: bool) -> _Ranking:
+        # The shipped rows have no activation, and would pull a call with one away from the tiles that hide it.
+        return _Ranking(kind, self.target, self.own if own else () if kind.epilogue.activation else self.shipped)
 
     def choose(self, problem: Problem) -> Choice:
         if self.own:
@@ -171,5 +173,5 @@ class Selector:
     def without_scratch(self, problem: Problem) -> Solution:
         """The best solution that is sure to need no memory beyond the output: portable, and not split."""
         ranking = self._ranking(problem.type, False)
-        needs = (ranking.kernels.split > 1) | (ranking.kernels.hopper > 0)
+        needs = (ranking.kernels.split > 1) | (ranking.kernels.hopper > 0) | (ranking.kernels.thin > 0)
         return ranking.solutions[int(np.where(needs, inf, ranking.times(problem) * ranking._open[True]).argmin())]
