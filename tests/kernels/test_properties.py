@@ -51,7 +51,8 @@ def test_drawn_problems(device, seed):
         *served(kind, target),
         *(each for each in solutions_for(kind) if target.is_hopper or each.kernel == "portable"),
     ]
-    solution = chance.choice([each for each in choices if each.split_k <= 8])
+    kernel = chance.choice([*sorted({each.kernel for each in choices}), chance.choice(choices).kernel])
+    solution = chance.choice([each for each in choices if each.kernel == kernel and each.split_k <= 8])
     # Sizes and strides keep their remainders, so that one seed's cases share a kernel.
     packed = kind.a.is_packed or kind.b.is_packed
     rests = [chance.choice((0, 0, 4) if packed else (0, 0, 0, 1, 2, 7, 8)) for _ in range(3)]
