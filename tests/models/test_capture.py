@@ -121,7 +121,9 @@ os.kill(os.getpid(), 9)
 
 
 def test_the_command_line_survives_an_interrupt(tmp_path):
-    code = "import time, torch; torch.ones(2, 3) @ torch.ones(3, 4); print('ready', flush=True); time.sleep(300)"
+    # Python's own status after a KeyboardInterrupt depends on what runs as it exits, so the program sets one.
+    code = "import signal, sys, time, torch; signal.signal(signal.SIGINT, lambda *_: sys.exit(130)); "
+    code += "torch.ones(2, 3) @ torch.ones(3, 4); print('ready', flush=True); time.sleep(300)"
     command = [sys.executable, "-m", "tritongemm", "capture", "-o", "my shapes.yaml", "--", sys.executable, "-c", code]
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, cwd=tmp_path, text=True, **pipes) as process:

@@ -50,12 +50,9 @@ def _load(
     rows = gl.minimum(row + stacked % height, end - 1)
     pointers = address(view, work.batch, rows, start // span) + items * view.strides[2]
     if masked:
-        x = gl.load(
-            pointers,
-            items < (gl.cdiv(work.k, span) if span > 2 else work.k // span) - start // span,
-            0.0,
-            cache_modifier=cache,
-        )
+        # Only a block of scales can be cut short. Elsewhere a plain division tells the compiler how wide loads may be.
+        length = gl.cdiv(work.k, span) if span == _MX else work.k // span
+        x = gl.load(pointers, items < length - start // span, 0.0, cache_modifier=cache)
     else:
         x = gl.load(pointers, cache_modifier=cache)
     return x

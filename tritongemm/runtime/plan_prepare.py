@@ -42,9 +42,8 @@ class Preparer:
             and not operand.scale
         )
         if same and fits_tma(source) and source.contiguous_axis == (2 if along_k else 1):
-            aligns = self.aligns and worth_aligning(
-                source.shape[1], sum(self.recipe.call.matrices["out"].shape[1:]) - source.shape[1]
-            )
+            (_, m, n), rows = self.recipe.call.matrices["out"].shape, source.shape[1]
+            aligns = self.aligns and worth_aligning(rows, m + n - rows)
             if not aligns or source.strides[1 if along_k else 2] * source.item_bytes % LINE_BYTES == 0:
                 return source
 

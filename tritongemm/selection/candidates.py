@@ -1,7 +1,7 @@
 """The built-in solutions: the few that serve untuned calls, and the many that a search may try.
 
-Each is written once, for 16-bit operands, and is then fitted to a problem type: K steps keep their bytes, and the
-pipeline gets as many of its stages as shared memory holds.
+Each of `tiles` is fitted to a problem type: K steps keep their bytes, and the pipeline gets as many of its stages as
+shared memory holds.
 """
 
 from __future__ import annotations
@@ -13,73 +13,12 @@ from functools import cache
 from tritongemm.core import DType, Problem, ProblemType, Solution, Target
 from tritongemm.core.arithmetic import block_scales, math_type, step_scale_depths
 from tritongemm.core.target import LINE_BYTES
+from tritongemm.selection import tiles
 from tritongemm.selection.legality import decodes_in_registers, least_block_k, rejection, shared_bytes
 from tritongemm.selection.waves import divide
 
 SPLITS = (1, 2, 3, 4, 6, 8, 12, 16, 32, 64)
 _SMALL_OPERAND = 1 << 19  # elements
-
-
-def _parse(kernel: str, text: str, common: str = "") -> list[Solution]:
-    return [Solution.parse(f"{kernel} {words} {common}") for words in text.split(",")]
-
-
-# Twelve kernels serve a 16-bit weight at every token count, so that a server compiles no more than that.
-_HOPPER = _parse(
-    "hopper",
-    """16x64x256 w4 s5 swap, 64x64x128 w4 s6, 64x128x128 w4 s4, 192x64x64 w4 s6, 160x128x64 w8 s5 swap,
-    128x192x64 w8 s5 group_m=16, 128x256x64 w8 s4 group_m=16""",
-)
-_PINGPONG = _parse("hopper", "128x128x64 w8 s6, 128x160x64 w8 s5 group_m=16, 192x128x64 w8 s5", "pingpong")
-# Swapped, the last of these holds a layer's bias in a few registers, and so spills less.
-_FOR_ACTIVATIONS = Solution.parse("hopper 128x192x64 w8 s5 swap pingpong")
-# A consumer that promotes needs the other one at the tensor cores meanwhile, and ping-pong spills on 32-bit outputs.
-_COOPERATIVE = _parse("hopper", "32x64x128 w4 s4 swap, 96x128x64 w8 s7 swap, 128x64x128 w8 s4, 128x128x64 w8 s6")
-_FEW_ROWS = _parse("hopper", "32x64x128 w4 s4, 48x64x128 w4 s7", "swap")  # served where the thin kernel cannot run
-_HOPPER_SEARCHED = _parse(
-    "hopper",
-    """16x64x128 w4 s5 swap, 64x32x128 w4 s4, 64x64x128 w4 s6 swap, 64x96x128 w4 s5, 128x160x64 w8 s5, 256x128x64 w8 s4,
-    96x256x64 w8 s4 swap, 128x96x64 w8 s7, 128x144x64 w8 s5, 128x224x64 w8 s4 group_m=16, 144x128x64 w8 s5 swap,
-    192x96x64 w4 s5, 192x128x64 w8 s5 swap, 192x256x64 w8 s3 swap, 256x160x64 w8 s3, 256x192x64 w8 s3,
-    128x192x64 w8 s5 swap pingpong""",
-)
-_DECODING = _parse(
-    "hopper", "16x64x256 w4 s4, 32x128x256 w8 s4, 64x64x128 w4 s4, 64x128x128 w8 s6, 128x128x128 w8 s4", "swap"
-)
-_THIN = {  # by the bits of a weight
-    32: _parse("thin", "8x16x256 w8 s1, 8x16x512 w16 s1", "swap group_m=1 prepare=planes waves_per_eu=4"),
-    16: _parse("thin", "8x16x1024 w8 s1, 16x16x1024 w8 s1", "swap group_m=1 waves_per_eu=4"),
-    8: _parse(
-        "thin", "8x16x1024 w8 s1, 8x16x2048 w16 s1 waves_per_eu=4, 16x16x1024 w8 s1 waves_per_eu=4", "swap group_m=1"
-    ),
-    4: _parse(
-        "thin",
-        """8x16x1024 w4 s1 waves_per_eu=4, 8x16x2048 w8 s1 waves_per_eu=4, 8x16x4096 w16 s1 waves_per_eu=4,
-        16x16x2048 w8 s1 waves_per_eu=2, 16x32x1024 w4 s1 waves_per_eu=3""",
-        "swap group_m=1",
-    ),
-}
-_BATCHED = _parse(
-    "portable",
-    """32x64x32 w2 s2 waves_per_eu=3, 64x64x32 w4 s2 waves_per_eu=4, 64x32x64 w4 s1 waves_per_eu=6,
-    64x64x64 w4 s1 waves_per_eu=5, 64x96x64 w4 s1 waves_per_eu=3, 64x128x64 w4 s1 waves_per_eu=3""",
-    "group_m=1",
-)
-_SMALL = _parse("portable", "16x16x64 w4 s1, 16x16x128 w4 s1, 16x16x256 w4 s1, 32x32x64 w4 s3", "group_m=1")
-_SMALL += _parse("portable", "64x64x64 w4 s3")
-_PLANES = _parse("portable", "16x64x64 w4 s4 swap, 32x64x64 w4 s4 swap, 64x64x64 w4 s3")
-_LARGE = _parse("portable", "16x64x128 w4 s5 swap, 128x64x64 w4 s3, 128x128x64 w8 s3, 128x256x64 w8 s3")
-_DOUBLES = _parse("portable", "16x64x128 w4 s5 swap, 64x32x64 w2 s4")
-_CDNA = _parse(
-    "portable",
-    """16x32x256 w2 s2, 32x16x256 w2 s2, 16x64x128 w4 s2, 64x16x128 w4 s2, 32x32x256 w4 s2,
-    16x128x64 w4 s2, 128x16x64 w4 s2, 64x32x128 w4 s2, 64x64x128 w4 s2, 64x128x64 w4 s2,
-    128x96x64 w4 s2, 128x128x64 w4 s2, 16x256x64 w4 s2, 256x16x64 w4 s2, 32x256x32 w4 s2,
-    256x32x32 w4 s2, 64x256x32 w4 s2, 256x64x32 w4 s2, 128x256x64 w8 s2, 256x256x32 w8 s2""",
-)
-_CDNA_SEARCHED = _parse(
-    "portable", "32x64x128 w4 s2, 48x64x128 w4 s2, 64x48x128 w4 s2, 96x128x64 w4 s2, 128x64x64 w4 s2, 256x128x64 w8 s2"
-)
 
 
 def _fitted(solution: Solution, kind: ProblemType, target: Target) -> Solution:
@@ -100,28 +39,30 @@ def _fitted(solution: Solution, kind: ProblemType, target: Target) -> Solution:
     return fitted
 
 
+def _hopper_tiles(kind: ProblemType, math: DType, has_thin: bool, searching: bool) -> list[Solution]:
+    pingpong = tiles.FOR_ACTIVATIONS if kind.epilogue.activation and not kind.grouping else tiles.PINGPONG
+    own, other = (pingpong, tiles.COOPERATIVE) if math.bits == 16 or math.is_integer else (tiles.COOPERATIVE, [])
+    if searching:
+        return tiles.HOPPER + own + tiles.FEW_ROWS + other + tiles.HOPPER_SEARCHED
+    return tiles.HOPPER + own + ([] if has_thin else tiles.FEW_ROWS)
+
+
 def _hopper(kind: ProblemType, target: Target, searching: bool) -> Iterator[Solution]:
     math = math_type(kind, target)
-    own, other = (_PINGPONG, _COOPERATIVE) if math.bits == 16 or math.is_integer else (_COOPERATIVE, [])
-    if kind.epilogue.activation and not kind.grouping:
-        own = [_FOR_ACTIVATIONS if each == _PINGPONG[-1] else each for each in own]
     step_scaled = math is DType.E4M3 and bool(block_scales(kind))
-    thin = [each for each in _THIN.get(kind.b.bits, []) if kind.b_along_k and not rejection(kind, each, target)]
+    thin = [each for each in tiles.THIN.get(kind.b.bits, []) if kind.b_along_k and not rejection(kind, each, target)]
     yield from thin
-    for solution in [*_HOPPER, *own, *_FEW_ROWS * (searching or not thin), *(other + _HOPPER_SEARCHED) * searching]:
+    for solution in _hopper_tiles(kind, math, bool(thin), searching):
         area = solution.block_m * solution.block_n
-        if decodes_in_registers(kind, solution, target) or (step_scaled and solution.tile[1].bit_count() > 1):
+        spills = (step_scaled and solution.tile[1].bit_count() > 1) or (math.bits == 32 and area > 128 * 256)
+        if spills or decodes_in_registers(kind, solution, target):
             continue
-        if math.bits == 32 and area > 128 * 256:
-            continue  # these spill
-        preparations = {DType.FP32: ["planes"], DType.TF32: ["none"] + ["fp16"] * (area >= 128 * 64)}.get(
-            math, ["none"]
-        )
-        for prepare in preparations + ["align"] * (area >= 128 * 192):
+        guarded = ["fp16"] * (math is DType.TF32 and area >= 128 * 64)
+        for prepare in ["planes" if math is DType.FP32 else "none", *guarded, *["align"] * (area >= 128 * 192)]:
             yield replace(solution, prepare=prepare)
     if math is DType.TF32:
-        yield replace(_PINGPONG[-1], prepare="fp16")
-    yield from (solution for solution in _DECODING if decodes_in_registers(kind, solution, target))
+        yield tiles.FOR_TF32
+    yield from (solution for solution in tiles.DECODING if decodes_in_registers(kind, solution, target))
 
 
 def _cdna(kind: ProblemType, target: Target, searching: bool) -> Iterator[Solution]:
@@ -129,7 +70,7 @@ def _cdna(kind: ProblemType, target: Target, searching: bool) -> Iterator[Soluti
     math = math_type(kind, target)
     shallow = any(depth < least_block_k(kind, 16, 2, target) for depth in step_scale_depths(kind, target))
     kpack = 2 if math.bits <= 16 and not target.microscaling and not shallow else 1
-    for tile in _CDNA + _CDNA_SEARCHED * searching:
+    for tile in tiles.CDNA + tiles.CDNA_SEARCHED * searching:
         registers = (
             tile.block_m * tile.block_n * (2 if math is DType.FP64 else 1) // (tile.num_warps * target.wave_size)
         )
@@ -145,18 +86,18 @@ def _templates(kind: ProblemType, target: Target, searching: bool) -> Iterable[S
     if target.mfma_sides:
         return _cdna(kind, target, searching)
     math = math_type(kind, target)
-    portable = [each for each in _SMALL if math is not DType.FP32 or each.block_m <= 32]  # FMA has no use for more
+    portable = [each for each in tiles.SMALL if math is not DType.FP32 or each.block_m <= 32]  # FMA has no use for more
     if math.bits == 16 and not target.is_amd:
-        portable += _BATCHED
+        portable += tiles.BATCHED
     hopper = list(_hopper(kind, target, searching)) if target.is_hopper else []
     if math is DType.FP32 and not target.is_amd and not block_scales(kind):
-        portable += [replace(each, prepare="planes") for each in _PLANES]
+        portable += [replace(each, prepare="planes") for each in tiles.PLANES]
     elif math is DType.FP64:
-        portable += _DOUBLES
+        portable += tiles.DOUBLES
     elif math is not DType.FP32 and not any(
         not rejection(kind, _fitted(each, kind, target), target) for each in hopper
     ):
-        portable += [each for each in _LARGE if each.block_n < 256 or (math.bits <= 16 and not target.is_amd)]
+        portable += [each for each in tiles.LARGE if each.block_n < 256 or (math.bits <= 16 and not target.is_amd)]
     return portable + hopper
 
 
@@ -182,7 +123,7 @@ def is_small(problem: Problem) -> bool:
 
 
 def _splits(solution: Solution, kind: ProblemType, target: Target) -> tuple[int, ...]:
-    whole = solution.kernel == "thin" or solution.prepare == "align" or solution in _BATCHED
+    whole = solution.kernel == "thin" or solution.prepare == "align" or solution in tiles.BATCHED
     return SPLITS[:1] if whole or kind.grouping or is_outdone(kind, solution, target) else SPLITS
 
 

@@ -66,6 +66,7 @@ class Rates(NamedTuple):
     tile: float = 0.3
     split: float = 1.5
     split_byte: float = 2e-5
+    pingpong_byte: float = 2e-5  # there one warp group hands in all of a tile, and no K loop hides that
     crossing_byte: float = 0.0  # chiplets share no cache, so there each part's sums also travel through memory
     copy_launch: float = 2.0
     guard_launches: float = 6.0
@@ -117,6 +118,7 @@ class Kernels(NamedTuple):
     a_bytes: Any  # of one row's step
     b_bytes: Any
     overlaps: Any  # 1 where another tile's K loop hides the epilogue
+    pingpong: Any
     tight: Any  # 1 where the sums leave few registers
     a_copied: Any  # 1 where the operand is copied whatever its alignment
     b_copied: Any
@@ -144,7 +146,7 @@ def _facts(kind: ProblemType, solution: Solution, target: Target, calibration: C
         0 if hopper else 2 if rate_type is DType.FP32 and not target.mfma_sides else 1,
         *(promoting, parts / solution.tile[1], decoded * solution.block_n * solution.block_k),
         *(solution.block_k * width / 8 for width in (bits if hopper else (kind.a.real.bits, kind.b.real.bits))),
-        solution.pingpong or resident > 1,
+        *(solution.pingpong or resident > 1, solution.pingpong),
         hopper and consumer_rows(solution) * solution.tile[1] >= 128 * 192,
         *(hopper and (guarded or copied) for copied in (a_copied, b_copied)),
         *(solution.prepare == "align", guarded),
@@ -239,7 +241,7 @@ def terms_of(kind: ProblemType, traits: Traits, kernels: Kernels, rates: Rates, 
         wait=wait * k.factors[0],
         shown=np.where(k.overlaps, hidden, stores + activation),
         head_start=rates.head_start * k.hopper,
-        meeting=rates.split + 4 * area * rates.crossing_byte,
+        meeting=rates.split + 4 * area * (rates.crossing_byte + k.pingpong * rates.pingpong_byte),
         part=4 * area * rates.split_byte,
         fixed=start + rates.copy_launch * (a.copy + b.copy > 0) + stores + activation + _TIE * k.split,
     )
