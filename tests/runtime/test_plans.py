@@ -129,3 +129,22 @@ def test_explain_names_a_bad_target_or_argument(small):
         explain(small(4, 4), small(4, 4), activaton="relu")
     with pytest.raises(ValueError, match="unknown target '90'"):
         explain(small(4, 4), small(4, 4), target=90)
+
+
+@pytest.mark.parametrize("text", ["128x224x64 w8 s3", "48x64x128 w4 s4 swap", "192x128x64 w8 s3 pingpong"])
+@pytest.mark.parametrize("along_k", [False, True])
+def test_the_boxes_at_an_edge_hold_the_rows_that_the_loader_waits_for(text, along_k):
+    """Any other count would hang the GPU."""
+    kind, solution = ProblemType(DType.BF16, DType.BF16, DType.BF16, along_k, along_k), Solution.parse(f"hopper {text}")
+    for size in (1, *range(2, 450, 7)):
+        recipe = make_recipe(call_of(blank_arguments(Problem(kind, size, size, 64))), solution, TARGETS["sm_90"])
+        for source, side in zip(recipe.launches[-1].arguments, solution.tile, strict=False):
+            if source.edges is None:
+                continue
+            awaited, loaded = -(-((size - 1) % side + 1) // 8) * 8, 0
+            for first, height, index in source.pieces:
+                if first + height <= awaited:
+                    loaded += height
+                elif first < awaited:
+                    loaded += source.edges[index].box[1 if source.along_k else 2]
+            assert loaded == awaited
