@@ -11,9 +11,9 @@ import numpy as np
 import triton.language as tl
 from triton.runtime import interpreter
 
-from tritongemm.kernels.parameters import Config
+from tritongemm.kernels.parameters import Config, Schedule
 from tritongemm.runtime.binding import Bound, value_of
-from tritongemm.runtime.launch import RUNTIME, Launch, Pointer, map_leaves
+from tritongemm.runtime.launch import RUNTIME, Integer, Launch, Pointer, map_leaves
 
 _NUMPY = {"i32": np.int32, "i64": np.int64, "fp32": np.float32, "fp64": np.float64}
 
@@ -29,6 +29,8 @@ def _scalar(leaf: Any, values: Sequence[Any]) -> Any:
 def _argument(argument: Any, values: Sequence[Any]) -> Any:
     if type(argument) is Config:
         return SimpleNamespace(**argument._asdict())  # the interpreter would turn a tuple's integers into tensors
+    if type(argument) is Schedule:  # here a constant plus a tensor would be a constant
+        argument = map_leaves(lambda leaf: Integer(leaf) if type(leaf) is int else leaf, argument)
     return map_leaves(lambda leaf: _scalar(leaf, values), argument)
 
 
