@@ -99,7 +99,6 @@ def test_grouped_gemm_and_pointer_arrays_are_lists(read_group):
     assert problem.members == ((32, 128, 64), (32, 128, 64), (48, 16, 8))
     assert (problem.type.grouping, problem.m, problem.n, problem.k, problem.batch) == ("list", 48, 128, 64, 3)
     group = read_group(sizes=sizes, StridedBatched=False)
-    assert group.settings.pointer_arrays
     assert [problem.members for problem in group.problems] == [((32, 128, 64),) * 2, ((48, 16, 8),)]
 
 

@@ -71,7 +71,6 @@ class Settings:
     max_workspace_bytes: int | None = None  # a fork that needs more scratch is rejected
     skip_slow_ratio: float | None = None  # prune a solution whose warm-up time, times this, is over the best time
     c_is_out: bool = False  # c and the output are one tensor
-    pointer_arrays: bool = False  # the list problems stand for batches that are given as arrays of pointers
     device: int | None = None
 
     def arguments_of(self, activation: str | None) -> tuple[float, ...]:

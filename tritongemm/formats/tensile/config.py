@@ -11,7 +11,7 @@ from tritongemm.formats.document import Section, Value
 from tritongemm.formats.findings import Findings, NoGemms, check_problems
 from tritongemm.formats.tensile import names
 from tritongemm.formats.tensile.mapping import map_forks
-from tritongemm.formats.tensile.problem_type import has_pointer_arrays, is_on, k_per_element, operation, problem_types
+from tritongemm.formats.tensile.problem_type import is_on, k_per_element, operation, problem_types
 from tritongemm.formats.tensile.settings import Globals, read_globals
 from tritongemm.formats.tensile.sizes import read_sizes
 from tritongemm.formats.tensile.sweep import RETIRED, SECTIONS, Sweep, entries_of, read_sweep
@@ -110,7 +110,7 @@ def _plan(block: Section, given: Section, shared: Globals, target: Target, found
         custom_kernels=len(given["CustomKernels"].items()),
     )
     beta = shared.settings.beta if kinds and kinds[0].epilogue.c else 0.0
-    settings = replace(shared.settings, beta=beta, pointer_arrays=has_pointer_arrays(block))
+    settings = replace(shared.settings, beta=beta)
     return _Plan(replace(group, settings=settings), block, kinds, sizes, sweep)
 
 

@@ -72,7 +72,7 @@ def k_per_element(block: Section) -> int:
     return 4 if str(block["DataType"].plain()).lower() in ("4xi8", "int8x4", "5") else 1
 
 
-def has_pointer_arrays(block: Section) -> bool:
+def _has_pointer_arrays(block: Section) -> bool:
     return is_on(block, "Batched") and not is_on(block, "StridedBatched", True) and not is_on(block, "GroupedGemm")
 
 
@@ -98,7 +98,7 @@ def problem_types(block: Section, runs: Section, beta: float, target: Target, wa
     if epilogues[0].amax and block["DataTypeAmaxD"].read(_dtype, target, default=DType.FP32) is not DType.FP32:
         raise Unsupported("DataTypeAmaxD other than S")
     kinds = [blas.problem_type(a, b, out, epilogue) for epilogue in epilogues]
-    return list(map(blas.as_list, kinds)) if is_on(block, "GroupedGemm") or has_pointer_arrays(block) else kinds
+    return list(map(blas.as_list, kinds)) if is_on(block, "GroupedGemm") or _has_pointer_arrays(block) else kinds
 
 
 def _dtype(value: object, name: str, target: Target, operand: str = "A") -> DType:
