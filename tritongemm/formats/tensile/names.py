@@ -33,39 +33,42 @@ NO_COUNTERPART = (
     *_for_tensors("NonTemporal NonVolatile TemporalHint", "A B C D E MXSA MXSB Metadata WS Gate"),
     *"""
     ActivationAlt ActivationFuncCall ActivationFused AdaptiveGemm AdaptiveGemmGSUA AdaptiveGemmNTAB AggressivePerfMode
-    AssertMinApproxSize AtomicAddC BufferLoad BufferStore CheckDimOverflow CheckTensorDimAsserts ClusterDim
-    ClusterLocalRead CodeObjectVersion CompactLoopStore ConvertAfterDS CustomKernelName
-    DebugPersistentKernelLoopForever DebugStreamK DelayRemainingArguments DepthULdsDivisor DirectToVgprSparseMetadata
-    DisableAtomicFail DisableKernelPieces DisableVgprOverlapping DtlPlusLdsBuf EdgeType EnableF32XdlMathOp
-    EnableMatrixInstruction ExpandPointerSwap ExpertSchedulingMode ExtraLatencyForLR ExtraMiLatencyLeft
-    ForceDisableShadowInit ForceStoreSC1 ForceUnrollSubIter Fp16AltImplRound FractionalLoad GlobalReadPerMfma
-    GlobalSplitUAlgorithm GlobalSplitUAtomicAdd GlobalSplitUCoalesced GlobalSplitUSummationAssignmentRoundRobin
-    GlobalSplitUWorkGroupMappingRoundRobin GlobalWriteVectorWidth GroupLoadStore HalfPLR ISA InitCIterWmma InnerUnroll
-    InterleaveAlpha InternalSupportParams KernelLanguage LDSTrInst LocalDotLayout LocalReadVectorWidthA
-    LocalReadVectorWidthB LocalWritePerMfma LoopDoWhile LoopTail MACInstruction MFMA_BF16_1K MIArchVgpr MIBlock
-    MIInputPerThread MIInputPerThreadA MIInputPerThreadB MIInputPerThreadMetadata MXLoadInst MXScaleFormat MacroTile
-    MagicDivAlg MatrixInstB MatrixInstBM MatrixInstBN MatrixInstK MatrixInstM MatrixInstN MaxLDS MaxVgprNumber
-    MbskPrefetchMethod MbskPrefetchOpt MemoryModifierFormat MinGRIncPerMfma MinKForGSU MinVgprNumber NoReject
-    NumElementsPerBatchStore NumThreads OptNoLoadLoop OptPreLoopVmcnt PackBatchDims PackFreeDims PackGranularity
-    PackSummationDims PerformanceSyncLocation PerformanceWaitCount PerformanceWaitLocation PersistentKernel
-    PersistentKernelAlongBatch PlusLdsBuf PreciseBoundsCheck PrefetchAcrossPersistent PrefetchAcrossPersistentMode
-    PrefetchGL2 PrefetchLocalRead PreloadKernArgs PreloadKernelArguments ReplacementKernel SFCWGM
-    ScheduleGROverBarrier ScheduleGlobalRead ScheduleIterAlg ScheduleLocalWrite SourceSwap SpaceFillingAlgo
-    SplitGlobalRead StaggerU StaggerUMapping StaggerUStride StoreCInUnroll StoreCInUnrollExact StoreCInUnrollInterval
-    StoreCInUnrollPostLoop StorePriorityOpt StoreRemapVectorWidth StoreSyncOpt StoreVectorWidth StreamKAtomic
-    StreamKFixupTreeReduction StreamKForceDPOnly StreamKXCCMapping SuppressNoLoadLoop SwInstructionPrefetch
-    SwapGlobalReadOrder TDMInst TDMIterateMode TDMSplit TailloopInNll UnrollIncIsDepthU UnrollLoopSwapGlobalReadOrder
-    UnrollMemFence Use64bShadowLimit Use64bShadowLimitMX UseCustomMainLoopSchedule UseDot2F32XEmulation
-    UseF32XEmulation UseInstOffsetForGRO UseMFMAF32XEmulation UsePLRPack UseSgprForGRO UseSubtileImpl
-    VectorAtomicWidth VectorStore VgprForLocalReadPacking WaveSplitK WorkGroupMappingType WorkGroupMappingXCC
-    WorkGroupMappingXCCGroup WorkGroupReduction
+    AssertFree1DivByMT1LowbitGT1 AssertKRingShiftTailWrapOnly AssertMinApproxSize AtomicAddC BAddrInterleave BufferLoad
+    BufferStore CheckDimOverflow CheckTensorDimAsserts ClusterBarrier ClusterDim ClusterLocalRead CodeObjectVersion
+    CompactLoopStore ConvertAfterDS CustomKernel CustomKernelName DebugPersistentKernelLoopForever DebugStreamK
+    DelayRemainingArguments DepthULdsDivisor DirectToVgprSparseMetadata DisableAtomicFail DisableKernelPieces
+    DisableVgprOverlapping DtlPlusLdsBuf EdgeType EnableF32XdlMathOp EnableMatrixInstruction ExpandPointerSwap
+    ExpertSchedulingMode ExtraLatencyForLR ExtraMiLatencyLeft ForceDisableShadowInit ForceStoreSC1 ForceUnrollSubIter
+    Fp16AltImplRound FractionalLoad GlobalReadPerMfma GlobalSplitUAlgorithm GlobalSplitUAtomicAdd GlobalSplitUCoalesced
+    GlobalSplitUSummationAssignmentRoundRobin GlobalSplitUWorkGroupMappingRoundRobin GlobalWriteVectorWidth
+    GroupLoadStore HalfPLR ISA InitCIterWmma InnerUnroll InterleaveAlpha InternalSupportParams KRingShift KernelLanguage
+    LDSSegmentInterleave LDSTrInst LDSTrInstA LDSTrInstB LocalDotLayout LocalReadVectorWidthA LocalReadVectorWidthB
+    LocalWritePerMfma LoopDoWhile LoopTail MACInstruction MFMA_BF16_1K MIArchVgpr MIBlock MIInputPerThread
+    MIInputPerThreadA MIInputPerThreadB MIInputPerThreadMetadata MXLoadInst MXScaleFormat MacroTile MagicDivAlg
+    MatrixInstB MatrixInstBM MatrixInstBN MatrixInstK MatrixInstM MatrixInstN MaxLDS MaxVgprNumber MbskPrefetchMethod
+    MbskPrefetchOpt MemoryModifierFormat MinGRIncPerMfma MinKForGSU MinVgprNumber NoReject NumElementsPerBatchStore
+    NumThreads OptNoLoadLoop OptPreLoopVmcnt PackBatchDims PackFreeDims PackGranularity PackSummationDims
+    PerformanceSyncLocation PerformanceWaitCount PerformanceWaitLocation PersistentKernel PersistentKernelAlongBatch
+    PersistentXCCMapping PlusLdsBuf PreciseBoundsCheck PrefetchAcrossPersistent PrefetchAcrossPersistentMode PrefetchGL2
+    PrefetchGlobalReadA PrefetchGlobalReadB PrefetchLocalRead PreloadKernArgs PreloadKernelArguments ReplacementKernel
+    ReuseAcrossPersistent SFCWGM ScheduleGROverBarrier ScheduleGlobalRead ScheduleIterAlg ScheduleLocalWrite SourceSwap
+    SpaceFillingAlgo Sparse SplitGlobalRead StaggerU StaggerUMapping StaggerUStride StoreCInUnroll StoreCInUnrollExact
+    StoreCInUnrollInterval StoreCInUnrollPostLoop StorePriorityOpt StoreRemapVectorWidth StoreSyncOpt StoreVectorWidth
+    StreamKAtomic StreamKFixupTreeReduction StreamKForceDPOnly StreamKWorkStealing StreamKXCCMapping SuppressNoLoadLoop
+    SwInstructionPrefetch SwapGlobalReadOrder TDMFuse TDMInst TDMIterateMode TDMLoadWaveSync TDMPlusLdsBuf TDMSplit
+    TailloopInNll TileProcessingStrategy UnrollIncIsDepthU UnrollLoopSwapGlobalReadOrder UnrollMemFence
+    Use64bShadowLimit Use64bShadowLimitMX UseCustomMainLoopSchedule UseDot2F32XEmulation UseDualFMAC UseF32XEmulation
+    UseInstOffsetForGRO UseMFMAF32XEmulation UsePLRPack UseSgprForGRO UseSubtileImpl VectorAtomicWidth VectorStore
+    VgprForLocalReadPacking WaveSplitK WorkAssignment WorkGroupMappingType WorkGroupMappingXCC WorkGroupMappingXCCGroup
+    WorkGroupReduction WorkQueueStealing
     """.split(),
 )
 
 # ProblemType keys that describe a problem which tritongemm cannot run, whenever they are set.
 UNSUPPORTED = """
     Sparse Fp16AltImpl StochasticRounding SwizzleTensorA SwizzleTensorB B2BGemm UseGateResidual UseScaleD UseScaleDVec
-    SetConstStrideA SetConstStrideB ZeroPadA ZeroPadB MirrorDimsA MirrorDimsB MirrorDimsMXSA MirrorDimsMXSB
+    SetConstStrideA SetConstStrideB ZeroPadA ZeroPadB MirrorDimsA MirrorDimsB MirrorDimsMXSA MirrorDimsMXSB FusedGemmA2A
+    ScaleBlockSizeA ScaleBlockSizesA ScaleZeroPointA
 """.split()
 
 PROBLEM_TYPE = (
@@ -80,9 +83,9 @@ PROBLEM_TYPE = (
     *"""
     ActivationComputeDataType ActivationGuard ActivationHPA ActivationNoGuard AllowNoFreeDims ComputeDataType
     ConvolutionConfig Fp16AltImplRound Fp8NoPackUpConversion GateResidualDataTypeList HighPrecisionAccumulate
-    IndexAssignmentsA IndexAssignmentsB IndexAssignmentsLD MetadataLayout MirrorDimsMetadata NumIndicesC NumIndicesLD
-    SetConstStrideGate SilentHighPrecisionAccumulate SupportUserArgs TileAwareSelection UseInitialStrides
-    UseInitialStridesAB UseInitialStridesCD
+    IndexAssignmentsA IndexAssignmentsB IndexAssignmentsLD Int4EncodingA MetadataLayout MirrorDimsMetadata NumIndicesC
+    NumIndicesLD SetConstStrideGate SilentHighPrecisionAccumulate SupportUserArgs TileAwareSelection UseInitialStrides
+    UseInitialStridesAB UseInitialStridesCD isMixMode
     """.split(),
 )
 
@@ -98,23 +101,37 @@ GLOBALS = (
     SkipSlowSolutionRatio SyncsPerBenchmark
     """.split(),
     # These have no effect: they steer Tensile's own build, client and printing.
-    *_for_tensors("PrintTensor", "A B C D Ref Bias ScaleAlphaVec AmaxD"),
+    *_for_tensors("PrintTensor", "A B C D Ref Bias Gate ScaleAlphaVec AmaxD"),
     *"""
-    Architecture AsanBuild AsmDebug BenchmarkProblemsPath BoundsCheck BuildIdKind CMakeBuildType CMakeCFlags
-    CMakeCXXFlags CSVExportWinner CSVMergeSameProblemID CheckASMCodeSize ClientArgs ClientExecutionLockPath
-    ClientLogLevel CodeFromFiles CodeObjectVersion CpuThreads CxxCompiler DataInitTypeD DebugKernel DisableAsmComments
-    DisableSTWaitCnt DumpTensors EnableAsserts EnableDebugA EnableDebugB EnableDebugC EnableHalf EnableMarker
-    ExitAfterKernelGen ExitOnFails ExpandRanges ExpectedValueC FlushCount ForceCExpectedValue ForceGenerateKernel
-    ForceRedoBenchmarkProblems ForceRedoLibraryClient ForceRedoLibraryLogic GenerateSourcesAndExit
-    GranularityThreshold HardwareMonitor ISA IcacheRotateCopies IcacheRotateSize KeepBuildTmp KernelTime
-    LazyLibraryLoading LibraryFormat LibraryPrintDebug LibraryUpdateComment LibraryUpdateFile LogicFormat
-    MXScaleFormat MaxDepthU MaxEnqueuesPerSync MaxFileName MaxLDS MergeFiles MinFlopsPerSync MinKForGSU
-    MinimumRequiredVersion NewClient NumElementsToValidateWinner NumMergedFiles ParallelGpuExecution
-    PerfModelL2ReadBwMul PerfModelL2ReadHits PerfModelL2WriteHits PerfModelReadEfficiency PerformanceMetric PinClocks
-    Platform PreciseKernelTime PredictionThreshold PrintCodeCommands PrintIndexAssignments PrintLevel
-    PrintSolutionRejectionReason PrintWinnersOnly PristineOnGPU ProblemFromConvolution PruneSparseMode PythonProfile
-    RocProfCounter RotatingMode RuntimeLanguage SeparateArchitectures ShortNames ShowProgressBar SleepPercent
-    SolutionMapHash SolutionSelectionAlg SplitGSU TimingInstrumentation UseEffLike UseUserArgs ValidationMaxToPrint
-    ValidationPrintValids
+    AMDSMIPath Architecture AsanBuild AsmDebug Assembler AssemblerPath BenchmarkClientVersion BenchmarkDataPath
+    BenchmarkProblemsPath BoundsCheck BuildGfx1250v0 BuildIdKind CCompiler CMakeBuildType CMakeCFlags CMakeCXXFlags
+    CSVExportWinner CSVMergeSameProblemID CheckASMCodeSize CheckSynchronizer ClientArgs ClientBuildPath
+    ClientExecutionLockPath ClientLogLevel CmakeCCompiler CmakeCxxCompiler CodeFromFiles CodeObjectVersion
+    ConvolutionVsContraction CpuOnly CpuOnlyArch CpuThreads CurrentISA CustomKernelDirectory CxxCompiler DataInitTypeD
+    DataInitTypeGate DebugKernel DebugSkipAtomic DebugSkipNonAtomic DeviceLDS DictLibraryLogic DisableAsmComments
+    DisableSTWaitCnt DumpTensors EmbedLibrary EmitMainloopTraceMarker EnableAsserts EnableDebugA EnableDebugB
+    EnableDebugC EnableGemmA2AFusion EnableHalf EnableMarker ExitAfterKernelGen ExitOnFails ExpandRanges ExpectedValueC
+    Experimental ExperimentalLogicDir FlushCount ForceCExpectedValue ForceGenerateKernel ForceRedoBenchmarkProblems
+    ForceRedoLibraryClient ForceRedoLibraryLogic GenSolTable GenerateManifestAndExit GenerateSourcesAndExit
+    GranularityThreshold HardwareMonitor HccVersion HipClangVersion HybridAssignmentPolicy ISA IcacheRotateCopies
+    IcacheRotateSize IgnoreAsmCapCache IndexChars KeepBuildTmp KernelTime LazyLibraryLoading LegacyComponents
+    LibraryClientPath LibraryFormat LibraryLogicPath LibraryPrintDebug LibraryUpdateComment LibraryUpdateFile
+    LogicFilter LogicFormat LogicPath MXScaleFormat MaxDepthU MaxEnqueuesPerSync MaxFileName MaxLDS MergeFiles
+    MinFlopsPerSync MinKForGSU MinimumRequiredVersion NewClient NumElementsToValidateWinner NumMergedFiles
+    OffloadBundler OldClientSourceTmp OutputPath PackageLibrary ParallelGpuExecution PerfModelL2ReadBwMul
+    PerfModelL2ReadHits PerfModelL2WriteHits PerfModelReadEfficiency PerformanceMetric PinClocks Platform
+    PreciseKernelTime PredictionThreshold PrintCodeCommands PrintConvolutionUsage PrintIndexAssignmentInfo
+    PrintIndexAssignments PrintLevel PrintSolutionRejectionReason PrintWinnersOnly PristineOnGPU ProblemFromConvolution
+    PruneSparseMode PythonProfile ROCmAgentEnumeratorPath ROCmBinPath ROCmPath ROCmSMIPath RocProfCounter RotatingMode
+    RuntimeLanguage ScriptPath SeparateArchitectures ShortNames ShowProgressBar SleepPercent SolutionMapHash
+    SolutionSelectionAlg SortProblems SourcePath SplitGSU StinkyTofuCoissueIssueCycles StinkyTofuCoissueMarginPercent
+    StinkyTofuCoissueMatrixQueueDepth StinkyTofuCoissueMaxMoves StinkyTofuCoissuePatterns StinkyTofuCoissueProfileSet
+    StinkyTofuCoissueRepairMode StinkyTofuCoissueScalarLatency StinkyTofuCoissueSearchRadius
+    StinkyTofuCoissueTrustUncalibrated StinkyTofuCoissueWaitcntIssueCycles StinkyTofuCoissueWaitcntSettleCycles
+    StinkyTofuCostOutputDir StinkyTofuDebugLevel StinkyTofuDebugPass StinkyTofuDsIssueCapMode
+    StinkyTofuDsIssueCapSpanCycles StinkyTofuEnableRemarks StinkyTofuModuleOptions StinkyTofuPassOrderSnapshotJson
+    StinkyTofuPrintAfterPass StinkyTofuPrintBeforePass StinkyTofuTimePasses StreamKHybridMode SupportedISA
+    TimingInstrumentation UnrollLoopEfficiencyEnable UseCompression UseEffLike UseUserArgs ValidateMetadata
+    ValidationMaxToPrint ValidationPrintValids VerifyManifest WavefrontWidth WorkingPath
     """.split(),
 )
