@@ -8,6 +8,8 @@ import pytest
 
 from tritongemm import formats
 from tritongemm.core import TARGETS
+from tritongemm.formats import limits
+from tritongemm.formats.findings import Tally
 
 CONFIG = """\
 # Größe
@@ -85,6 +87,34 @@ def test_past_a_limit_the_refusal_is_quick(read_text, limit):
     assert not workload.groups and "over the limit" in str(workload.errors[0]) and limit in str(workload.errors[0])
 
 
+@pytest.mark.parametrize(
+    "name, line",
+    [("run.log", "hipblaslt-bench -m {} -n 64 -k 64 --alpha 1 --transA T\n"), ("shapes.csv", "{},64,64\n")],
+)
+def test_too_many_calls_are_refused_before_any_is_parsed(read_text, monkeypatch, name, line):
+    monkeypatch.setattr(Tally, "add", lambda *_: pytest.fail("a call was parsed"))
+    (error,) = read_text("".join(map(line.format, range(1, limits.PROBLEMS + 2))), name).errors
+    assert "over the limit of 100,000 distinct calls" in str(error)
+
+
+@pytest.mark.parametrize(
+    "old, new, warning",
+    [
+        ("GlobalParameters: {DataInitTypeBeta: 0}", "GlobalParameters:\nDataInitTypeBeta: 0", "is not indented under"),
+        ("GlobalParameters", "GLOBAL_PARAMETERS", "did you mean GlobalParameters?"),
+        ("Batched: True", "Batched: True, UseE: True", "UseE has no effect"),
+    ],
+)
+def test_a_setting_that_takes_no_effect_is_named(read_text, old, new, warning):
+    (found,) = read_text(CONFIG.replace(old, new)).warnings
+    assert warning in found
+
+
+def test_two_lists_of_sizes_are_both_run(read_text):
+    workload = read_text(CONFIG.replace("LibraryLogic", "        - ProblemSizes: [Exact: [1, 2, 3, 4]]\nLibraryLogic"))
+    assert workload.groups[0].sizes == ((128, 32, 1, 64), (1, 2, 3, 4))
+
+
 def test_unmapped_combinations_are_only_counted(read_group):
     group = read_group(dict.fromkeys(("StaggerU", "LdsPadA", "LdsPadB", "VectorWidth", "InnerUnroll"), HUNDRED))
     assert group.fork_combinations == group.forks[0].combinations == 100**5
@@ -96,10 +126,12 @@ def test_a_folder_is_read_whole_despite_bad_files(tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text, encoding="utf-8")
     (tmp_path / "empty").mkdir()
+    (tmp_path / "gone.yaml").symlink_to("nowhere")
     paths = [tmp_path, tmp_path / "c.csv", tmp_path / "missing.yaml", tmp_path / "empty"]
     workload = formats.read(paths, TARGETS["sm_90"])
     assert [group.sizes for group in workload.groups] == [((1, 2, 1, 3),), ((128, 32, 1, 64),)]
-    broken, missing, empty = map(str, workload.errors)
+    broken, dangling, missing, empty = map(str, workload.errors)
+    assert "gone.yaml: No such file" in dangling
     assert "broken YAML" in broken and "missing.yaml: No such file" in missing and "holds no GEMMs" in empty
     assert "notes.txt" in workload.warnings[0]
     assert formats.architectures(paths) == ["gfx950"]

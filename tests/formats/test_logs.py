@@ -3,6 +3,7 @@
 import pytest
 
 from tritongemm.core import Storage
+from tritongemm.formats import limits
 
 SIZES = "-m 128 -n 32 -k 64"
 LT = f"hipblaslt-bench --api_method c {SIZES} --transA T --transB N --alpha -1.000000 --beta 0.000000"
@@ -81,3 +82,24 @@ def test_calls_are_counted_and_other_lines_passed_over(read_text):
 def test_a_log_with_no_gemm_or_an_endless_line_is_an_error(read_text):
     assert "found no" in str(read_text("hello\n", "run.log").errors[0])
     assert "characters in a line" in str(read_text("x" * (2 << 20), "run.log").errors[0])
+
+
+@pytest.mark.parametrize(
+    "line, end",
+    [
+        (f"{LT} --a_type bf16_r --b_type bf16_r", "-k 6"),
+        (f"{LT} --a_type bf16_r --b_type bf16_r", "--a_ty"),
+        ("- { function: matmul, M: 128, N: 32, K: 64, transA: T }", "K: 6"),
+        ("GemmTunableOp_Half_TN,tn_128_32_64_ld_64_64_128", "_32_6"),
+    ],
+)
+def test_a_last_line_that_a_killed_program_left_is_an_error(read_text, line, end):
+    workload = read_text(f"{line}\n{line[: line.index(end) + len(end)]}", "run.log")
+    assert [(group.sizes, group.calls) for group in workload.groups] == [(((128, 32, 1, 64),), (1,))]
+    assert "run.log:2: " in str(workload.errors[0]) and "cut short" in str(workload.errors[0])
+
+
+def test_lines_that_differ_only_in_alpha_and_call_count_are_parsed_once(read_text, monkeypatch):
+    monkeypatch.setattr(limits, "PROBLEMS", 1)
+    lines = [f"- {{ function: matmul, M: 8, N: 8, K: 8, alpha: -{i}.5e-3, call_count: {i} }}\n" for i in range(1, 5)]
+    assert read_text("".join(lines), "run.log").groups[0].calls == (10,)

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tritongemm import formats
-from tritongemm.core import ACTIVATIONS, TARGETS, DType, Epilogue, InputError, Problem, ProblemType, Scale, Storage
+from tritongemm.core import ACTIVATIONS, TARGETS, DType, Epilogue, Problem, ProblemType, Scale, Storage
 
 H100 = TARGETS["sm_90"]
 CSV = "m,n,k,batch,dtype,layout,calls\n32,128,64,2,fp16,TN,5\n1,2,3,,fp16,TN,\n32,128,64,2,fp16,TN,1\n"
@@ -57,6 +57,7 @@ def test_a_hand_edited_shapes_file(read_text):
         CSV.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
         CSV.upper().replace(",", " , ").encode("utf-8-sig"),
         "Shapes of 2024, by layer\n\n" + CSV.replace("\n", "\n,,,\n\n") + "Total,,,,,,7\n",
+        "Problems:\n# " + CSV.replace("5\n", "5\n# n,m,k\n"),
         "\n".join(",".join(f'"{cell}"' for cell in reversed(line.split(","))) for line in CSV.splitlines()),
     ],
 )
@@ -75,7 +76,7 @@ def test_a_quoted_cell_may_span_lines(read_text):
 
 
 def test_csv_with_only_sizes(read_text):
-    workload = read_text("1,2,3\n4,5,6\n", "shapes.csv")
+    workload = read_text("1.0,2.0,3.0\n4,5,6\n", "shapes.csv")
     assert workload.groups[0].sizes == ((1, 2, 1, 3), (4, 5, 1, 6)) and "taken as bf16" in workload.notices[0]
     workload = read_text("m,n,k,note\n1,2,3,hi\n", "shapes.txt", dtype="int8", layout="TN")
     assert workload.groups[0].problems[0].type.key == "int8 int8 TN -> int32"
@@ -98,13 +99,19 @@ def test_a_bad_row_loses_only_itself(read_text, row, cause):
     assert workload.groups[0].sizes == ((7, 8, 1, 9),)
 
 
+def test_a_trace_of_more_rows_than_the_limit_on_problems(read_text):
+    rows = "".join(f"{step},1,2,3,{step}\n" for step in range(1, 100_002))
+    assert read_text("time,m,n,k,calls\n" + rows, "shapes.csv").groups[0].calls == (100_001 * 50_001,)
+
+
 def test_shapes_from_the_command_line():
-    group = formats.read_shapes(["4096x1024X64", "1x2x3x4"], "f32x", H100, "tn")
+    (group,) = formats.read([], H100, dtype="f32x", layout="tn", words=["4096x1024X64", "1x2x3x4"]).groups
     assert group.sizes == ((4096, 1024, 1, 64), (1, 2, 4, 3))
     assert group.problems[0].type.key == "float32>tf32 float32>tf32 TN -> float32"
 
 
 @pytest.mark.parametrize("shape, dtype", [("4096x4096", "bf16"), ("1x0x1", "bf16"), ("1xax1", "bf16"), ("1x1x1", "x")])
 def test_a_bad_shape_is_refused(shape, dtype):
-    with pytest.raises(InputError, match=f"--shape {shape}: "):
-        formats.read_shapes([shape], dtype, H100)
+    workload = formats.read([], H100, dtype=dtype, words=[shape, "8x8x8"])
+    assert f"--shape {shape}: " in str(workload.errors[0])
+    assert len(workload.groups) == (dtype == "bf16")

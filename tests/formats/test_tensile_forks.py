@@ -177,3 +177,8 @@ def test_the_whole_f8f6f4_product_maps(read_text, target):
             0 if target == "sm_90" else side // 4,
         )
         assert (group.settings.alpha, group.settings.beta) == (2.1, 0.75)
+
+
+def test_stream_k_under_its_newer_name(read_group):
+    group = read_group({"TileProcessingStrategy": ["None", "DataParallel", "StreamK"], "KRingShift": [False, True]})
+    assert [(fork.solution.stream_k, fork.combinations) for fork in group.forks] == [(False, 4), (True, 2)]

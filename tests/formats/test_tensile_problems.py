@@ -98,7 +98,8 @@ def test_grouped_gemm_and_pointer_arrays_are_lists(read_group):
     (problem,) = read_group(sizes=sizes, GroupedGemm=True).problems
     assert problem.members == ((32, 128, 64), (32, 128, 64), (48, 16, 8))
     assert (problem.type.grouping, problem.m, problem.n, problem.k, problem.batch) == ("list", 48, 128, 64, 3)
-    group = read_group(sizes=sizes, StridedBatched=False)
+    assert read_group(sizes=sizes[1:] * 4, GroupedGemm=True).problems[0].members == ((48, 16, 8),) * 4
+    group = read_group(sizes=sizes * 2, StridedBatched=False)
     assert [problem.members for problem in group.problems] == [((32, 128, 64),) * 2, ((48, 16, 8),)]
 
 
@@ -111,6 +112,8 @@ def test_grouped_gemm_and_pointer_arrays_are_lists(read_group):
         ({"OperationType": "ConvolutionForward"}, "ConvolutionForward"),
         ({"StochasticRounding": True}, "StochasticRounding"),
         ({"SetConstStrideA": [[2, 0]]}, "SetConstStrideA"),
+        ({"ScaleBlockSizeA": 128, "DataTypeA": "I4"}, "ScaleBlockSizeA"),
+        ({"DataType": "S", "ComputeDataType": "D"}, "an fp64 ComputeDataType on narrower operands"),
         ({"MXBlockA": 16}, "MXBlockA 16"),
         ({"UseE": True, "DataTypeE": "S", **ACTIVE}, "DataTypeE other than DestDataType"),
         ({"sizes": [{"Exact": {"sizes": [8, 8, 1, 8], "stridesA": [2]}}]}, "an element stride other than 1"),
@@ -161,6 +164,7 @@ def test_leading_dimensions_strides_and_offsets(read_group):
         ({"Exact": None}, "Exact is [M, N, batch, K]"),
         ({"Exatc": [8, 8, 1, 8]}, "did you mean Exact?"),
         ({"Range": [[8, 0, 16], 0, [1], 0]}, "never reaches 16"),
+        ({"Range": [[128], None, [2], [64]]}, "none may be empty"),
         ({"Range": [[16, 8], 0, [1], 0]}, "so it is empty"),
         ({"Range": [[8], 128, [1], 0]}, "a size is [128]"),
     ],

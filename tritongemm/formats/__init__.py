@@ -2,7 +2,7 @@
 
 from tritongemm.formats.plain import problem_from_dict, problem_to_dict
 from tritongemm.formats.reader import architectures, read
-from tritongemm.formats.shapes import read_shapes, write_shapes
+from tritongemm.formats.shapes import write_shapes
 from tritongemm.formats.workload import Fills, Fork, Group, Init, Rejected, Settings, Workload
 
 __all__ = [
@@ -17,6 +17,5 @@ __all__ = [
     "problem_from_dict",
     "problem_to_dict",
     "read",
-    "read_shapes",
     "write_shapes",
 ]

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 from tritongemm.core import InputError, Problem, ProblemType
 from tritongemm.formats import limits
@@ -39,6 +40,25 @@ class Findings:
             if str(error) not in map(str, self.errors):
                 limits.check(len(self.errors) + 1, limits.ERRORS, "errors in one file", self.file)
                 self.errors.append(error)
+
+
+class Repeats(dict[Any, list[int]]):
+    """A file's distinct calls, each with its first line's number, its lines and its calls.
+
+    They are all counted before any is parsed, so a file past a limit is refused quickly.
+    """
+
+    def __init__(self, file: str) -> None:
+        self._file, self._characters = file, 0
+
+    def add(self, call: Hashable, line: str, number: int, calls: int) -> None:
+        if (counts := self.get(call)) is None:
+            counts = self[call] = [number, 0, 0]
+            self._characters += len(line)
+            limits.check(len(self), limits.PROBLEMS, "distinct calls in one file", self._file)
+            limits.check(self._characters, limits.CALL_CHARACTERS, "characters in distinct calls", self._file)
+        counts[1] += 1
+        counts[2] += calls
 
 
 class Tally:

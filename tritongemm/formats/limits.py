@@ -5,6 +5,7 @@ from tritongemm.core import InputError
 YAML_BYTES = 16 << 20
 TEXT_BYTES = 16 << 30  # logs and CSV files are streamed
 LINE_LENGTH = 1 << 20
+CALL_CHARACTERS = 1 << 27  # in the distinct calls of a log or CSV
 NESTING = 32
 YAML_VALUES = 500_000  # an alias counts as all that it stands for
 COMBINATIONS = 10**15  # of a group; those that merge are only counted

@@ -6,19 +6,25 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
-from tritongemm.core import DType, Epilogue, Problem, Scale, Target
+from tritongemm.core import DType, Epilogue, InputError, Problem, Scale, Target
 from tritongemm.core.arithmetic import MX
 from tritongemm.formats import blas, limits
-from tritongemm.formats.findings import Findings, NoGemms, Tally
+from tritongemm.formats.findings import Findings, NoGemms, Repeats, Tally
 from tritongemm.formats.tensile.names import ACTIVATIONS, BIAS_SOURCES
 from tritongemm.formats.values import Unsupported, choice, flag, integer, number, shown
 from tritongemm.formats.workload import Group
 
 Call = dict[str, str]  # a call's arguments, under hipblaslt-bench's names in lower case
+Line = tuple[str, str | None]  # a call's text, and its form: "bench", "profile", or None for TunableOp's
 
 CALL = re.compile(r"(?P<bench>hipblaslt|rocblas)-bench\b|(?P<profile>-\s*\{[^{}]{0,200}function\W)|TunableOp_", re.I)
-_FLAG = re.compile(r"(?<!\S)--?([a-z]\w*)(?:[=\s]+(?!--?[a-z])(\S+))?")
-_PAIR = re.compile(r"\b(\w+)[\"']?:\s*[\"']?([^,\"'}\s]*)")
+_PAIRS = {
+    "bench": re.compile(r"(?<!\S)--?([a-z]\w*)(?:[=\s]+(?!--?[a-z])(\S+))?"),
+    "profile": re.compile(r"\b(\w+)[\"']?:\s*[\"']?([^,\"'}\s]*)"),
+}
+_OTHER_ROUTINE = re.compile(r"(?: -f|function)\W")
+_CALL_COUNT = re.compile(r"call_count\W{1,4}(?<!-)(\d{1,18})\b")
+_IDLE = re.compile(r"(?:alpha|solution_index)[ =:]+-?\d[-+.\de]*")
 _FUNCTION = re.compile(r"matmul|(?:rocblas_)?([hsdcz])?gemm(_strided)?(_batched)?(?:_ex3?)?(?:_64)?")
 _TUNABLE = re.compile(
     r"(?P<op>gemm|gemmandbias|gemmstridedbatched|scaledgemm)tunableop_(?P<types>[\w:<>]{1,200})_[nt]{2}\W+"
@@ -63,27 +69,15 @@ _SCALES = {
 def read_log(lines: Iterable[str], target: Target, found: Findings) -> None:
     tally = Tally(blas_axes=True)
     skipped: dict[str, str] = {}
-    faulty: set[str] = set()
-    for line_number, line in enumerate(lines, 1):
-        if not (match := CALL.search(line)):
-            found.passed_over += not line.isspace()
-            continue
-        text, place = line[match.start() if match.lastgroup else 0 :].strip().lower(), f"{found.file}:{line_number}"
-        if text in faulty:
-            continue
-        try:
-            entry = _entry(text, match.lastgroup, target)
-        except Unsupported as feature:
-            skipped.setdefault(str(feature), place)
-        except ValueError:
-            faulty.add(text)
-            with found.attempt(place):
-                raise
-        else:
-            if entry:
-                tally.add(*entry, place)
-            else:
-                found.passed_over += 1
+    for (text, form), (line_number, repeats, calls) in _distinct_calls(lines, found).items():
+        with found.attempt(place := f"{found.file}:{line_number}"):
+            try:
+                if problem := _problem(call := _arguments(text, form), target):
+                    tally.add(problem, calls * integer(call.get("call_count", 1), "call_count"), place)
+                else:
+                    found.passed_over += repeats
+            except Unsupported as feature:
+                skipped.setdefault(str(feature), place)
     found.groups += tally.groups()
     found.groups += (Group(place, blas_axes=True, skipped=feature) for feature, place in skipped.items())
     if not (found.groups or found.errors):
@@ -92,14 +86,55 @@ def read_log(lines: Iterable[str], target: Target, found: Findings) -> None:
         )
 
 
+def _distinct_calls(lines: Iterable[str], found: Findings) -> Repeats:
+    distinct, last = Repeats(found.file), None
+    for line_number, line in enumerate(lines, 1):
+        match = CALL.search(line)
+        counted = match and _counted(line[match.start() if match.lastgroup else 0 :], match.lastgroup)
+        if not counted:
+            found.passed_over += not line.isspace()
+            continue
+        call, calls = counted
+        if last and not line.endswith("\n") and _stops_early(call, last):
+            cause = "the last line stops before the one above it does, and is cut short; if not, end it with a newline"
+            found.errors.append(InputError(f"{found.file}:{line_number}: {cause}"))
+            break
+        distinct.add(call, line, line_number, calls)
+        last = call
+    return distinct
+
+
 @lru_cache(maxsize=4096)  # a log repeats a few lines many times
-def _entry(text: str, form: str | None, target: Target) -> tuple[Problem, int] | None:
-    """The problem of a line and its calls; None for another routine, or for a GEMM with nothing to compute."""
+def _counted(text: str, form: str | None) -> tuple[Line, int] | None:
+    """A line without the values that cannot change its problem, and its calls; None for another routine."""
+    text, calls = text.strip().lower(), 1
+    if "gemm" not in text and "matmul" not in text and _OTHER_ROUTINE.search(text):
+        return None
+    if count := _CALL_COUNT.search(text):
+        text, calls = text[: count.start(1)] + "1" + text[count.end(1) :], int(count[1])
+    entry = form is None and _TUNABLE.search(text)  # after it come the winner and its time
+    return (entry[0] if entry else _IDLE.sub("alpha", text), form), calls
+
+
+def _stops_early(line: Line, other: Line) -> bool:
+    """A library logs the same arguments in the same order each time, and a killed program leaves a part of them."""
+    names, others = (
+        " ".join(name for name, _ in _PAIRS[form].findall(text)) if form else re.sub(r"\d+", "", text)
+        for text, form in (line, other)
+    )
+    return line[1] == other[1] and others.startswith(names) and names != others
+
+
+def _arguments(text: str, form: str | None) -> Call:
     if form is None:
-        call = _tunable_call(text)
-    else:
-        pairs = (_FLAG if form == "bench" else _PAIR).findall(text)
-        call = {_SYNONYMS.get(key, key): value or "true" for key, value in pairs}
+        return _tunable_call(text)
+    if form == "profile" and "}" not in text:
+        raise ValueError("the call has no closing brace; is the line cut short?")
+    return {_SYNONYMS.get(key, key): value or "true" for key, value in _PAIRS[form].findall(text)}
+
+
+def _problem(call: Call, target: Target) -> Problem | None:
+    """None for another routine, or for a GEMM with nothing to compute."""
     function = _FUNCTION.fullmatch(call.get("function", "matmul"))
     if not function or not call.keys() & {"m", "n", "k"}:
         return None
@@ -109,7 +144,7 @@ def _entry(text: str, form: str | None, target: Target) -> tuple[Problem, int] |
     if function[3] and not function[2]:
         integer(size.batch, "the batch_count of pointer arrays", 0, limits.MEMBERS)
         kind = blas.as_list(kind)
-    return (blas.problem(kind, size), integer(call.get("call_count", 1), "call_count")) if all(size[:4]) else None
+    return blas.problem(kind, size) if all(size[:4]) else None
 
 
 def _tunable_call(text: str) -> Call:

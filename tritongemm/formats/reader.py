@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import json
 import os
@@ -17,9 +18,11 @@ from tritongemm.formats.findings import Findings, NoGemms
 from tritongemm.formats.tensile import config, settings
 from tritongemm.formats.workload import Workload
 
-SUFFIXES = (".yaml", ".yml", ".csv", ".tsv", ".log", ".txt")  # of the files that are taken from a folder
+YAML_SUFFIXES = (".yaml", ".yml")
+SUFFIXES = (*YAML_SUFFIXES, ".csv", ".tsv", ".log", ".txt")  # of the files that are taken from a folder
 _HEAD_BYTES = 1 << 16
-_YAML_START = re.compile(r"^(BenchmarkProblems|GlobalParameters|problems):", re.I | re.M)
+_YAML_START = re.compile(r"^(BenchmarkProblems|GlobalParameters|problems):[ \t]*([#\[{&]|\r?$)", re.I | re.M)
+_LIBRARY_LOGIC = re.compile(r"^LibraryLogic:.*?(?=^\w|\Z)", re.I | re.M | re.S)
 _PROFILE_START = re.compile(r"^- *\{[^{}\n]{0,200}function\W", re.M)
 
 
@@ -29,11 +32,12 @@ def read(
     overrides: Sequence[str] = (),
     dtype: str | None = None,
     layout: str | None = None,
+    words: Sequence[str] = (),
 ) -> Workload:
-    """Read files and folders. A bad file or problem becomes one of the workload's errors, and the rest is read.
+    """Read files, folders and --shape's `words`. What is bad becomes one of the errors, and the rest is read.
 
     `overrides` are the KEY=VALUE words of --global-parameters, and a bad one raises InputError. `dtype` and `layout`
-    serve the rows of a CSV that give none.
+    serve `words`, and the rows of a CSV that give none.
     """
     replaced = settings.parse_overrides(overrides)
     defaults = {key: value for key, value in (("dtype", dtype), ("layout", layout)) if value}
@@ -48,6 +52,7 @@ def read(
             error = InputError(f"{path}: the folder holds no GEMMs in files that end in {', '.join(SUFFIXES)}")
             results.append(Findings(str(path), errors=[error]))
         everything += results
+    everything.append(shapes.read_shapes(words, target, defaults))
     return Workload(
         groups=tuple(group for found in everything for group in found.groups),
         warnings=tuple(dict.fromkeys(text for found in everything for text in found.warnings)),
@@ -64,7 +69,9 @@ def architectures(paths: Iterable[str | Path]) -> list[str]:
     for file in (file for path in paths for file in _files(Path(path)) if os.path.isfile(file)):
         with suppress(InputError), _opened(file) as (stream, head):
             if _is_yaml(file, head) and "architecturename" in (text := _whole(stream, str(file))).lower():
-                names.append(config.architecture(document.load(text, str(file))))
+                section = _LIBRARY_LOGIC.search(text)  # it is all that need be parsed, unless it has an alias
+                part = section[0] if section and "*" not in section[0] else text
+                names.append(config.architecture(document.load(part, str(file))))
     return list(dict.fromkeys(filter(None, names)))
 
 
@@ -76,10 +83,23 @@ def _files(path: Path) -> list[Path]:
         for file in sorted(path.rglob("*"))
         if file.suffix.lower() in SUFFIXES
         and not any(part.startswith(".") for part in file.relative_to(path).parts)
-        and os.path.isfile(file)
+        and (os.path.isfile(file) or not os.path.exists(file))  # a dangling link is reported
     ]
 
 
+@contextmanager
+def _without_collector() -> Iterator[None]:
+    """Its passes over a large document's nodes take longer than the parsing, and the nodes form no cycles."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
+
+
+@_without_collector()
 def _read_file(
     path: Path, in_folder: bool, target: Target, overrides: list[document.Value], defaults: Mapping[str, str]
 ) -> Findings:
@@ -99,7 +119,7 @@ def _read_file(
     except InputError as error:
         if in_folder and isinstance(error, NoGemms):
             return Findings(found.file, warnings=[f"{error}; it is passed over"])
-        return Findings(found.file, warnings=found.warnings, errors=[*found.errors, error])
+        return Findings(found.file, warnings=found.warnings, errors=[*found.errors, error.with_traceback(None)])
     return found
 
 
@@ -118,9 +138,9 @@ def _opened(path: Path) -> Iterator[tuple[TextIO, str]]:
 
 
 def _is_yaml(path: Path, head: str) -> bool:
-    return bool(_YAML_START.search(head)) or (
-        path.suffix.lower() in (".yaml", ".yml") and not _PROFILE_START.search(head)
-    )
+    if path.suffix.lower() in YAML_SUFFIXES:
+        return bool(_YAML_START.search(head)) or not _PROFILE_START.search(head)
+    return bool(_YAML_START.search(head)) and not (_is_csv(path, head) or logs.CALL.search(head))
 
 
 def _is_csv(path: Path, head: str) -> bool:

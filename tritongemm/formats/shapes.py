@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,9 @@ import yaml
 from tritongemm.core import InputError, Problem, Target
 from tritongemm.core.files import write_atomically
 from tritongemm.formats.document import Section, Value
-from tritongemm.formats.findings import Findings, NoGemms, Tally
+from tritongemm.formats.findings import Findings, NoGemms, Repeats, Tally
 from tritongemm.formats.plain import problem_from_dict, problem_to_dict
-from tritongemm.formats.values import at, integer, shown, unknown
-from tritongemm.formats.workload import Group
+from tritongemm.formats.values import integer, shown, unknown
 
 FORMAT = 1
 DEFAULT_DTYPE = "bf16"
@@ -31,6 +31,7 @@ _COLUMNS = {
     **{"type": "dtype", "data_type": "dtype", "precision": "dtype"},
 }
 _DELIMITERS = ",;\t|"
+_NUMBER = re.compile(r"[-+]?\d")
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")  # not a spreadsheet's #N/A or #REF!
 
 
@@ -62,19 +63,18 @@ def read_shapes_yaml(root: Value, target: Target, found: Findings) -> None:
         raise NoGemms(f"{found.file}: it lists no problems")
 
 
-def read_shapes(shapes: Sequence[str], dtype: str, target: Target, layout: str = "NN") -> Group:
-    """The group of `--shape MxNxK[xBATCH] --dtype --layout`."""
-    tally = Tally()
+def read_shapes(shapes: Sequence[str], target: Target, defaults: Mapping[str, str]) -> Findings:
+    """The words of `--shape MxNxK[xBATCH]`. `defaults` has any dtype and layout."""
+    tally, found = Tally(), Findings("--shape")
     for shape in shapes:
-        with at(f"--shape {shape[:60]}"):
+        with found.attempt(f"--shape {shape[:60]}"):
             sizes = re.split("[x×,]", shape.lower())
             if len(sizes) not in (3, 4):
                 raise ValueError("a shape is MxNxK or MxNxKxBATCH, such as 4096x4096x1024")
-            row = dict(zip((*_SIZES, "batch"), sizes, strict=False), dtype=dtype, layout=layout)
-            tally.add(*_typed_entry(row, target), "--shape")
-    for group in tally.groups():
-        return group
-    raise InputError("--shape: no shape was given")
+            row = dict(zip((*_SIZES, "batch"), sizes, strict=False))
+            tally.add(*_typed_entry({"dtype": DEFAULT_DTYPE, **defaults, **row}, target), "--shape")
+    found.groups += tally.groups()
+    return found
 
 
 def csv_layout(line: str) -> tuple[str, list[str]] | None:
@@ -90,34 +90,52 @@ def csv_layout(line: str) -> tuple[str, list[str]] | None:
 def read_csv(lines: Iterable[str], target: Target, defaults: Mapping[str, str], found: Findings) -> None:
     """Rows under a header that names m, n and k, or rows of just those three. `defaults` fills empty cells."""
     tally, untyped = Tally(), False
-    delimiter, columns = "", list(_SIZES)
-    numbered = enumerate(lines, 1)
-    for number, line in numbered:
-        place = f"{found.file}:{number}"
-        if not line.strip(_DELIMITERS + '" \n'):
-            continue
-        if "k" in line.lower() and (header := csv_layout(line)):
-            delimiter, columns = header[0], _columns(header[1], place, found)
-            continue
-        delimiter = delimiter or _bare_delimiter(line)
-        with at(place):
-            rest = (following for _, following in numbered)
-            cells = _cells(line, delimiter, rest) if delimiter and not _COMMENT.match(line) else []
-        row = {column: cell for column, cell in zip(columns, cells, strict=False) if column and cell}
-        if not any(re.match(r"[-+]?\d", row.get(size, "")) for size in _SIZES):
-            found.passed_over += 1
-            continue
-        with found.attempt(place):
+    for (columns, cells), (number, _, calls) in _distinct_rows(lines, found).items():
+        with found.attempt(place := f"{found.file}:{number}"):
             if any(cells[len(columns) :]):
                 raise ValueError(f"the row has {len(cells)} cells for the {len(columns)} columns of the header")
-            row = {**defaults, **row}
+            row = {**defaults, **{column: cell for column, cell in zip(columns, cells, strict=False) if cell}}
             untyped |= "dtype" not in row and not {"a_dtype", "b_dtype"} <= row.keys()
-            tally.add(*_typed_entry({"dtype": DEFAULT_DTYPE, **row}, target), place)
+            problem, each = _typed_entry({"dtype": DEFAULT_DTYPE, **row}, target)
+            tally.add(problem, calls * each, place)
     found.groups += tally.groups()
     if not (found.groups or found.errors):
         raise NoGemms(f"{found.file}: found no rows of sizes under a header that names m, n and k")
     if untyped:
         found.notices.append(f"{found.file}: rows with no dtype are taken as {DEFAULT_DTYPE}")
+
+
+def _distinct_rows(lines: Iterable[str], found: Findings) -> Repeats:
+    """By their columns and cells, without the cells that cannot change the problem."""
+    distinct, numbered = Repeats(found.file), enumerate(lines, 1)
+    delimiter, headed = "", False
+    columns: tuple[str, ...] = _SIZES
+    for number, line in numbered:
+        if not line.strip(_DELIMITERS + '" \n'):
+            continue
+        comment = _COMMENT.match(line)
+        # A comment can be the first header, as numpy writes it, but not a later one.
+        if "k" in line.lower() and not (headed and comment) and (header := csv_layout(line)):
+            delimiter, columns, headed = header[0], _columns(header[1], f"{found.file}:{number}", found), True
+            continue
+        delimiter = delimiter or _bare_delimiter(line)
+        try:
+            cells = _cells(line, delimiter, map(itemgetter(1), numbered)) if delimiter and not comment else []
+        except ValueError as error:
+            raise InputError(f"{found.file}:{number}: {error}") from None
+        calls, sized = 1, False
+        for index, (column, cell) in enumerate(zip(columns, cells, strict=False)):
+            if column in _SIZES:
+                sized = sized or bool(_NUMBER.match(cell))
+            elif not column:
+                cells[index] = ""
+            elif column == "calls" and cell.isdecimal() and len(cell) < 19:
+                cells[index], calls = "", int(cell)
+        if sized:
+            distinct.add((columns, tuple(cells)), line, number, calls)
+        else:
+            found.passed_over += 1
+    return distinct
 
 
 def _cells(line: str, delimiter: str, rest: Iterable[str]) -> list[str]:
@@ -131,14 +149,14 @@ def _cells(line: str, delimiter: str, rest: Iterable[str]) -> list[str]:
 
 def _bare_delimiter(line: str) -> str:
     """The delimiter of a row of three numbers, which needs no header."""
-    match = re.fullmatch(rf"\d+([{_DELIMITERS}])\d+\1\d+\1*", re.sub('[" \n]', "", line))
+    match = re.fullmatch(rf"\d+([{_DELIMITERS}])\d+\1\d+\1*", re.sub(r'[" \n]|\.00?\b', "", line))
     return match[1] if match else ""
 
 
-def _columns(header: list[str], place: str, found: Findings) -> list[str]:
+def _columns(header: list[str], place: str, found: Findings) -> tuple[str, ...]:
     if {"solution", "status"} <= set(header):
         raise NoGemms(f"{found.file}: this holds a run's results, and is no list of shapes")
-    columns = [_COLUMNS.get(name, "") for name in header]
+    columns = tuple(_COLUMNS.get(name, "") for name in header)
     for name, column in zip(header, columns, strict=True):
         if column and columns.count(column) > 1:
             raise InputError(f"{place}: two columns give {column}")

@@ -75,5 +75,6 @@ def choice(value: object, name: str, options: Mapping[str, T]) -> T:
 
 def unknown(what: str, name: str, known: Iterable[str]) -> str:
     """The message for a name that is not known, with the likeliest one that is."""
-    close = difflib.get_close_matches(name[:100], list(known), n=1)
-    return f"unknown {what} {shown(name)}" + (f" (did you mean {close[0]}?)" if close else "")
+    by_lower = {each.lower(): each for each in known}
+    close = difflib.get_close_matches(name[:100].lower(), by_lower, n=1)
+    return f"unknown {what} {shown(name)}" + (f" (did you mean {by_lower[close[0]]}?)" if close else "")

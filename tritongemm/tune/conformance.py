@@ -10,6 +10,7 @@ from typing import Any
 
 from tritongemm import formats
 from tritongemm.core import InputError, ProblemType, Target, target_named
+from tritongemm.formats.reader import YAML_SUFFIXES
 from tritongemm.selection.candidates import served
 from tritongemm.tune.reduced import reduced
 from tritongemm.tune.run import DEFAULT_TARGET
@@ -20,9 +21,8 @@ Examples = dict[ProblemType, tuple[str, Task]]  # for each type, the first sourc
 
 
 def map_corpus(corpus: Path, target: Target) -> tuple[dict[str, Any], Examples]:
-    files = (
-        [corpus] if corpus.is_file() else sorted(file for file in corpus.rglob("*") if file.suffix in (".yaml", ".yml"))
-    )
+    inside = (file for file in corpus.rglob("*") if file.suffix.lower() in YAML_SUFFIXES)
+    files = [corpus] if corpus.is_file() else sorted(inside)
     if not files:
         raise InputError(f"{corpus}: " + ("it holds no YAML files" if corpus.exists() else "No such file or directory"))
     seconds: dict[str, float] = {}

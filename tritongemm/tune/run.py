@@ -6,7 +6,7 @@ import os
 import time
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +14,6 @@ from tritongemm import formats
 from tritongemm.core import TARGETS, InputError, Target, target_named
 from tritongemm.core.arithmetic import roofline_us
 from tritongemm.core.files import write_atomically
-from tritongemm.formats.shapes import DEFAULT_DTYPE
 from tritongemm.selection.table import Stamp
 from tritongemm.tune import journal
 from tritongemm.tune.folder import LOG, Folder
@@ -96,10 +95,7 @@ def choose_target(options: Options, gpus: Sequence[Target], listener: Listener) 
 
 def read(options: Options, target: Target, listener: Listener) -> formats.Workload:
     paths = map(Path, options.paths)
-    workload = formats.read(paths, target, options.global_parameters, options.dtype, options.layout)
-    if options.shapes:
-        group = formats.read_shapes(options.shapes, options.dtype or DEFAULT_DTYPE, target, options.layout or "NN")
-        workload = replace(workload, groups=(*workload.groups, group))
+    workload = formats.read(paths, target, options.global_parameters, options.dtype, options.layout, options.shapes)
     notes = [*workload.notices, *(f"{file}: {count} lines hold no GEMM" for file, count in workload.passed_over)]
     skipped = [f"{group.source}: skipped: {group.skipped}" for group in workload.groups if group.skipped]
     for level, texts in (("note", notes), ("warning", [*workload.warnings, *skipped]), ("error", workload.errors)):

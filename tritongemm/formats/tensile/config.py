@@ -47,6 +47,8 @@ def read_config(root: Value, target: Target, overrides: list[Value], found: Find
         )
     # A key that is there only to hold anchors is common, so only a near miss of a real one is worth a warning.
     found.warnings += (f"{text}; it is ignored" for text in top.complaints("section") if "did you mean" in text)
+    for value in Section(root, names.GLOBALS).values():
+        found.warnings.append(f"{value.place}: {value.name} is not indented under GlobalParameters; it is ignored")
     shared = read_globals(top["GlobalParameters"], overrides, found.warnings)
     plans = []
     problems = members = combinations = 0
@@ -84,7 +86,9 @@ def _plans(entries: Value, shared: Globals, target: Target, found: Findings) -> 
 def _plan(block: Section, given: Section, shared: Globals, target: Target, found: Findings) -> _Plan | None:
     """None if the group has sizes and every one of them is bad."""
     place, final = given.parent.place, given["BenchmarkFinalParameters"]
-    runs = Section(final, _RUNS, entries_of(final)).refuse_strays("final parameter")
+    entries = entries_of(final)
+    runs = Section(final, _RUNS, entries).refuse_strays("final parameter")
+    listed = [size for entry in entries if entry.name == "ProblemSizes" for size in entry.items()]
     sweep = read_sweep(given)
     if retired := [name for name in RETIRED if given[name].plain()]:
         found.warnings.append(f"{place}: Tensile has retired {', '.join(retired)}; all values are swept in one step")
@@ -92,15 +96,20 @@ def _plan(block: Section, given: Section, shared: Globals, target: Target, found
     kinds: list[ProblemType] = []
     skipped = None
     try:
-        if operation(block) == "GEMM":
-            sizes = read_sizes(runs["ProblemSizes"], is_on(block, "Batched"), found)
         kinds = problem_types(block, runs, shared.settings.beta, target, found.warnings)
     except Unsupported as feature:
         skipped = str(feature)
+    check_problems(len(listed) * len(kinds), 0, place)
+    try:
+        sizes = read_sizes(listed, is_on(block, "Batched"), found) if operation(block) == "GEMM" else []
+    except Unsupported as feature:
+        kinds, skipped = [], str(feature)
     if not sizes and not skipped:
-        if runs["ProblemSizes"].items():
+        if listed:
             return None
         kinds, skipped = [], _NO_SIZES
+    if not is_on(block, "GroupedGemm"):  # there a repeated size is one more member
+        sizes = list(dict.fromkeys(sizes))
     group = Group(
         place,
         sizes=tuple(dict.fromkeys((size.m, size.n, size.batch, size.k) for size in sizes)),

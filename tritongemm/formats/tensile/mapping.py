@@ -138,7 +138,8 @@ def _scheduled(
     point: Mapping[str, Any], solution: Solution, differences: tuple[str, ...], target: Target
 ) -> tuple[Solution, tuple[str, ...]]:
     """Add the split of K, the tile order and the occupancy, which are legal with any tile."""
-    split, band, stream_k = point.get("GlobalSplitU", 1), point.get("WorkGroupMapping", 8), point.get("StreamK", False)
+    split, band = point.get("GlobalSplitU", 1), point.get("WorkGroupMapping", 8)
+    stream_k = point.get("TileProcessingStrategy", point.get("StreamK", False))
     split_k = STREAM_K_SPLIT if stream_k and split == 1 else min(split, MAX_SPLIT)
     group_m = min(abs(band), _MAX_BAND)
     if split > MAX_SPLIT:

@@ -56,7 +56,7 @@ NO_COUNTERPART = (
     StoreCInUnrollInterval StoreCInUnrollPostLoop StorePriorityOpt StoreRemapVectorWidth StoreSyncOpt StoreVectorWidth
     StreamKAtomic StreamKFixupTreeReduction StreamKForceDPOnly StreamKWorkStealing StreamKXCCMapping SuppressNoLoadLoop
     SwInstructionPrefetch SwapGlobalReadOrder TDMFuse TDMInst TDMIterateMode TDMLoadWaveSync TDMPlusLdsBuf TDMSplit
-    TailloopInNll TileProcessingStrategy UnrollIncIsDepthU UnrollLoopSwapGlobalReadOrder UnrollMemFence
+    TailloopInNll UnrollIncIsDepthU UnrollLoopSwapGlobalReadOrder UnrollMemFence
     Use64bShadowLimit Use64bShadowLimitMX UseCustomMainLoopSchedule UseDot2F32XEmulation UseDualFMAC UseF32XEmulation
     UseInstOffsetForGRO UseMFMAF32XEmulation UsePLRPack UseSgprForGRO UseSubtileImpl VectorAtomicWidth VectorStore
     VgprForLocalReadPacking WaveSplitK WorkAssignment WorkGroupMappingType WorkGroupMappingXCC WorkGroupMappingXCCGroup

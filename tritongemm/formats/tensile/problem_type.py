@@ -90,6 +90,8 @@ def problem_types(block: Section, runs: Section, beta: float, target: Target, wa
     out = DType.FP32 if out is DType.TF32 else out
     if out.is_packed:
         raise Unsupported(f"DestDataType {out}")
+    if block["ComputeDataType"].read(_dtype, target, default=out).real is DType.FP64 is not a.multiplied.real:
+        raise Unsupported("an fp64 ComputeDataType on narrower operands")
     if len({a.stored.is_complex, b.stored.is_complex, out.is_complex}) > 1:
         raise block["DataType"].error("complex and real types cannot be mixed")
     epilogues = _epilogues(block, runs, bool(beta) and is_on(block, "UseBeta", True), target, warnings)
@@ -167,6 +169,8 @@ def _epilogues(block: Section, runs: Section, c: bool, target: Target, warnings:
     factor_dims = dict.fromkeys(value.read(integer, 0, 1) for value in runs["FactorDimArgs"].items()) or [0]
     activations = _activations(block, runs, warnings)
     gradient, scaled = is_on(block, "Gradient"), is_on(block, "UseScaleCD")
+    if is_on(block, "UseE") and not activations:
+        warnings.append(f"{block['UseE'].place}: as in Tensile, UseE has no effect where no activation runs")
     source = block["BiasSrc"].read(choice, names.BIAS_SOURCES, default="out") if gradient and use_bias else None
     batched = bool(use_bias) and not gradient and _is_bias_batched(block["SetConstStrideBias"])
     if source == "out" and any(_axis(use_bias, dim) == "m" for dim in factor_dims):

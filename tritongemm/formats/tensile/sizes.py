@@ -15,12 +15,12 @@ from tritongemm.formats.values import Unsupported, integer, shown
 _LEADING = ("ldd", "ldc", "lda", "ldb")
 
 
-def read_sizes(entries: Value, batched: bool, found: Findings) -> list[Size]:
-    """The distinct sizes, with ranges before exacts. A bad entry is recorded and the others are kept."""
+def read_sizes(entries: list[Value], batched: bool, found: Findings) -> list[Size]:
+    """The sizes, with ranges before exacts. A bad entry is recorded and the others are kept."""
     names = ("M", "N", "batch", "K", *_LEADING) if batched else ("M", "N", "K", *_LEADING)
     ranges: list[Size] = []
     exacts: list[Size] = []
-    for entry in entries.items():
+    for entry in entries:
         with found.attempt(entry.place):
             given = Section(entry, ("Exact", "Range", "MinStride")).refuse_strays("kind of size")
             if "Range" in given:
@@ -28,7 +28,7 @@ def read_sizes(entries: Value, batched: bool, found: Findings) -> list[Size]:
             if "Exact" in given:
                 exact = given["Exact"]
                 exacts.append(_strided(exact, names) if exact.is_mapping else _exact(exact, names))
-    return list(dict.fromkeys(ranges + exacts))
+    return ranges + exacts
 
 
 def _bounded(value: object, name: str) -> int:
@@ -66,8 +66,8 @@ def _strided(value: Value, names: Sequence[str]) -> Size:
 
 def _range(value: Value, names: Sequence[str], sizes_so_far: int) -> list[Size]:
     entries = value.items()
-    if not 1 <= len(entries) <= len(names):
-        raise value.error(f"a Range has up to {len(names)} entries, for {', '.join(names)}")
+    if not 1 <= len(entries) <= len(names) or None in value.plain():
+        raise value.error(f"a Range has up to {len(names)} entries, for {', '.join(names)}, and none may be empty")
     axes = {i: _steps(entry.plain(), names[i]) for i, entry in enumerate(entries) if entry.is_list}
     sources = [i if i in axes else entry.read(integer) for i, entry in enumerate(entries)]
     sources += [0] * (len(names) - 4 - len(sources))

@@ -58,6 +58,7 @@ MAPPED: dict[str, Callable[[Any, str], Any]] = {
     "1LDSBuffer": lambda value, name: integer(value, name, -1, 1) == 1,
     "GlobalSplitU": lambda value, name: max(integer(value, name, -1), 1),
     "StreamK": lambda value, name: integer(value, name) > 0,
+    "TileProcessingStrategy": partial(choice, options={"none": False, "dataparallel": False, "streamk": True}),
     "WorkGroupMapping": lambda value, name: integer(value, name, -(2**31)) or 1,
     "LocalReadVectorWidth": partial(integer, least=-1),
     **dict.fromkeys(("MaxOccupancy", "MacroTileShapeMin", "MacroTileShapeMax"), partial(integer, least=1)),
