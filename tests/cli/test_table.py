@@ -34,6 +34,19 @@ def test_show_merge_and_diff(cli, table, tmp_path):
     assert cli("table", "diff", old, old).returncode == 0
 
 
+def test_merge_does_not_write_over_other_rows(cli, table, tmp_path):
+    one, other = (table(f"{m}.json", [(m, SMALL, "measured")]) for m in (32, 64))
+    done = cli("table", "merge", one, "--out", other)
+    assert (done.returncode, "would be lost" in done.stderr, *Table.read(other).grids[KEY]) == (
+        2,
+        True,
+        (64, 32, 32, 1),
+    )
+    for _ in range(2):
+        assert cli("table", "merge", one, other, "--out", f"{tmp_path}/new/").returncode == 0
+    assert len(Table.read(tmp_path / "new" / "table.json")) == 2
+
+
 def test_bad_tables_are_refused(cli, table, tmp_path):
     mixed = cli("table", "merge", table("a.json", []), table("b.json", [], "sm_90"), "-o", tmp_path / "c.json")
     assert (mixed.returncode, (tmp_path / "c.json").exists()) == (2, False)

@@ -172,10 +172,15 @@ def test_two_runs_share_a_folder(config):
 
 @no_amd
 def test_the_budget_holds_and_goes_where_the_time_goes(cli, config):
-    lines = [f"{m},{n},64,{10**6 if m == n == 96 else 1}" for m in range(65, 128) for n in range(65, 128)]
+    lines = [f"{m},{n},64,{10**6 if m == n == 96 else 1}" for m in range(65, 256) for n in range(65, 256)]
     Path("shapes.csv").write_text("\n".join(["m,n,k,calls", *lines]))
     begun = time.monotonic()
     done = cli("tune", "shapes.csv", "--target", "gfx942", "--out", "out", "--budget", 30, "--jobs", 1)
     assert time.monotonic() - begun < 30
     assert (done.returncode, "the budget ran out" in done.stderr) == (1, True)
     assert 10**6 in {row["calls"] for row in read_rows("out/results.csv") if row["winner"]}
+
+
+def test_a_budget_too_short_to_start_is_no_bad_input(cli, config):
+    done = cli("tune", config(), *FORKS, "--budget", 0.01)
+    assert (done.returncode, "--budget ran out" in done.stderr) == (1, True)

@@ -119,6 +119,9 @@ def test_an_estimated_portable_row_does_not_displace_the_hopper_kernel():
         (lambda text: text.replace('"cus": 304', '"cus": "many"'), "stamp must have"),
         (lambda text: text.replace("[64, 64", "[-64, 64"), "the row"),
         (lambda text: text.replace("10.0", "NaN"), "the row"),
+        (lambda text: text.replace("10.0", "9" * 400), "the row"),
+        (lambda text: text.replace('"m", "n"', '"n", "m"'), "its columns must be"),
+        (lambda text: text.replace("TN ->", "TN"), "is no problem type"),
         (lambda text: text.replace("mfma=32", "__import__=os"), "is no solution"),
     ],
 )
@@ -140,3 +143,12 @@ def test_an_estimate_never_replaces_a_measurement():
     table = table_of((64, 64, 64))
     table.merge(table_of((64, 64, 64), (32, 32, 32), timing="estimated"))
     assert [row.timing for _, row in sorted(table.grids[LINEAR.key].items())] == ["estimated", "measured"]
+
+
+def test_a_table_that_was_merged_as_text_loses_no_row(tmp_path):
+    table_of((64, 64, 64)).write(path := tmp_path / "table.json")
+    rows = json.dumps([[side, 64, 64, 1, str(TUNED), 1.0, "estimated", None, False] for side in (64, 32)])
+    more = f'], "{LINEAR.key}": {rows}, "bf16 bf16 TN -> bf16": {rows.replace("[32", "[16")} }}}}'
+    path.write_text(path.read_text().rpartition("]")[0] + more)
+    timings = {size[0]: row.timing for size, row in Table.read(path).grids[LINEAR.key].items()}
+    assert timings == {64: "measured", 32: "estimated", 16: "estimated"}

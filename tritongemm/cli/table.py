@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated
 
@@ -40,9 +41,12 @@ def _stamp(table: Table) -> str:
     return printable(f"{architecture}, {cus} CUs, Triton {triton}, tritongemm {version}")
 
 
-def _write(table: Table, out: str) -> None:
-    path = Path(out, TABLE) if Path(out).is_dir() else Path(out)
+def _write(table: Table, out: str, read: Iterable[tuple[str, Size]]) -> None:
+    """A table that is there is replaced only if each of its rows is among those that were `read`."""
+    path = Path(out, TABLE) if Path(out).is_dir() or out.endswith("/") else Path(out)
     try:
+        if path.exists() and path.stat().st_size and (lost := _rows(Table.read(path)).keys() - read):
+            raise InputError(f"{path} has {len(lost)} other rows, which would be lost; merge it in, or delete it")
         path.parent.mkdir(parents=True, exist_ok=True)
         table.write(path)
     except OSError as error:
@@ -78,7 +82,7 @@ def merge(
         merged.merge(other)
         if other.stamp != merged.stamp:
             say("warning", f"{other.path} was tuned for {_stamp(other)}; the merged table keeps the first one's stamp")
-    _write(merged, out)
+    _write(merged, out, _rows(merged))
 
 
 @app.command()
@@ -131,5 +135,5 @@ def verify(
     counts = Counter(each.verdict for each in findings)
     print(", ".join([f"{len(findings)} rows", *(f"{count} {verdict}" for verdict, count in counts.items())]))
     if out:
-        _write(renewed, out)
+        _write(renewed, out, _rows(loaded))
     raise typer.Exit(1 if faults else 0)

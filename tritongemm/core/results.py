@@ -5,7 +5,8 @@ from __future__ import annotations
 import csv
 import io
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 from tritongemm.core.errors import InputError
@@ -75,9 +76,9 @@ def unquoted(cell: str) -> str:
     return cell.removeprefix("'")
 
 
-def write_rows(path: str | os.PathLike[str], rows: Iterable[Mapping[str, Any]]) -> None:
+def write_rows(path: str | os.PathLike[str], rows: Sequence[Mapping[str, Any]]) -> None:
     text = io.StringIO()
-    writer = csv.DictWriter(text, COLUMNS)
+    writer = csv.DictWriter(text, dict.fromkeys(chain(COLUMNS, *rows)))
     writer.writeheader()
     for row in rows:
         writer.writerow({name: quoted(value) if isinstance(value, str) else value for name, value in row.items()})
@@ -90,15 +91,25 @@ def _value(kind: type, cell: str) -> Any:
     return None if not cell else cell.lower() == "true" if kind is bool else kind(cell)
 
 
+def _row(cells: Mapping[str, str], kinds: Mapping[str, type]) -> dict[str, Any]:
+    if cells["status"] not in STATUSES:
+        raise ValueError(f"this row is no result: its status is none of {', '.join(STATUSES)}")
+    return {name: _value(kind, cells.get(name) or "") for name, kind in kinds.items()}
+
+
 def read_rows(path: str | os.PathLike[str]) -> list[dict[str, Any]]:
-    """Each row, with every column of COLUMNS in its type."""
+    """Each row, with every column of COLUMNS in its type, and as text any column that was added."""
     try:
         with open(path, encoding="utf-8-sig", newline="") as file:
             reader = csv.DictReader(file)
             if not {"source", "solution", "status"} <= set(reader.fieldnames or ()):
-                raise InputError(f"{path}: these are no results: a source, solution or status column is missing")
+                raise InputError(
+                    f"{path}: its first line must name source, solution and status, with commas between the columns. "
+                    "If a spreadsheet saved it, save it with commas, not semicolons or tabs, and with no title line"
+                )
+            kinds = dict.fromkeys(filter(None, reader.fieldnames or ()), str) | COLUMNS
             try:
-                return [{name: _value(kind, row.get(name) or "") for name, kind in COLUMNS.items()} for row in reader]
+                return [_row(cells, kinds) for cells in reader if any(cells.values())]
             except ValueError as error:
                 raise InputError(f"{path}:{reader.line_num}: {error}") from None
     except (OSError, csv.Error, UnicodeError) as error:

@@ -144,6 +144,12 @@ class Group:
     settings: Settings = Settings()
     custom_kernels: int = 0  # hand-written kernels that the group names; the built-in candidates stand in for them
 
+    def solutions_for(self, problem: Problem) -> tuple[Solution, ...]:
+        """The forks that the Assert* parameters let serve it. Most forks share theirs, which are then tested once."""
+        samples = {fork.eligibility: fork for fork in self.forks}
+        barred = {eligibility for eligibility, fork in samples.items() if fork.ineligible(problem)}
+        return tuple(fork.solution for fork in self.forks if fork.eligibility not in barred)
+
     def as_written(self, problem: Problem) -> tuple[int, int, int, int]:
         """A problem's (m, n, batch, k) in the source's axes."""
         m, n = (problem.n, problem.m) if self.blas_axes else (problem.m, problem.n)

@@ -5,15 +5,16 @@ from __future__ import annotations
 import json
 import os
 from dataclasses import dataclass, field
-from math import inf
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tritongemm.core import VERSION, InputError, Problem, Solution, Target
 from tritongemm.core.files import write_atomically
+from tritongemm.core.keys import type_from_key
 
 FORMAT = 1
 MAX_BYTES = 64 << 20
+_MOST_US = 1e100
 SHIPPED = Path(__file__).with_name("tables")
 
 Size = tuple[int, int, int, int]  # m, n, k, batch
@@ -25,6 +26,9 @@ class Row(NamedTuple):
     timing: str  # "measured" or "estimated"
     vendor_us: float | None = None
     use_vendor: bool = False  # torch's own call keeps the numerics and is more than 3% faster
+
+
+_COLUMNS = ["m", "n", "k", "batch", *Row._fields]
 
 
 class Stamp(NamedTuple):
@@ -76,8 +80,9 @@ class Table:
         grids = ",\n".join(
             f"  {json.dumps(key)}: [\n" + ",\n".join(f"   {line(*item)}" for item in sorted(grid.items())) + "\n  ]"
             for key, grid in sorted(self.grids.items())
+            if grid
         )
-        head = {"format": FORMAT, "stamp": self.stamp._asdict(), "columns": ["m", "n", "k", "batch", *Row._fields]}
+        head = {"format": FORMAT, "stamp": self.stamp._asdict(), "columns": _COLUMNS}
         fields = "".join(f" {json.dumps(name)}: {json.dumps(value)},\n" for name, value in head.items())
         write_atomically(path, f'{{\n{fields} "types": {{\n{grids}\n }}\n}}\n')
 
@@ -88,13 +93,24 @@ class Table:
         try:
             if file.stat().st_size > MAX_BYTES:
                 raise ValueError(f"it is larger than the limit of {MAX_BYTES >> 20} MiB")
-            return _parse(json.loads(file.read_bytes()), file)
+            return _parse(json.loads(file.read_bytes(), object_pairs_hook=_joined), file)
         except OSError as error:
             raise InputError(f"{file}: {error.strerror}") from None
         except json.JSONDecodeError as error:
             raise InputError(f"{file}:{error.lineno}: this is no whole table: {error.msg}") from None
         except (ValueError, RecursionError) as error:
             raise InputError(f"{file}: {error}") from None
+
+
+def _joined(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Tables that were merged as text can list a type twice."""
+    joined: dict[str, Any] = {}
+    for name, value in pairs:
+        if name in joined and " -> " in name and type(value) is type(joined[name]) is list:
+            joined[name] += value
+        else:
+            joined[name] = value
+    return joined
 
 
 def _parse(data: Any, file: Path) -> Table:
@@ -107,8 +123,14 @@ def _parse(data: Any, file: Path) -> Table:
         raise ValueError(f"its stamp must have {', '.join(Stamp._fields)}")
     if not isinstance(types, dict) or not all(isinstance(rows, list) for rows in types.values()):
         raise ValueError("its types must map each problem type to a list of rows")
-    grids = {key: dict(_parse_row(key, row) for row in rows) for key, rows in types.items()}
-    return Table(Stamp(*(stamp[name] for name in Stamp._fields)), grids, file)
+    if data.get("columns", _COLUMNS) != _COLUMNS:
+        raise ValueError(f"its columns must be {', '.join(_COLUMNS)}")
+    table = Table(Stamp(*(stamp[name] for name in Stamp._fields)), path=file)
+    for name, rows in types.items():
+        key = type_from_key(name).key
+        for row in rows:
+            table.add(key, *_parse_row(name, row))
+    return table
 
 
 def _parse_row(key: str, row: Any) -> tuple[Size, Row]:
@@ -119,10 +141,10 @@ def _parse_row(key: str, row: Any) -> tuple[Size, Row]:
             and 0 <= m | n | k | batch < 2**40
             and type(solution) is str
             and type(time_us) in (int, float)
-            and 0 <= time_us < inf
+            and 0 <= time_us < _MOST_US
             and timing in ("measured", "estimated")
-            and (vendor_us is None or type(vendor_us) in (int, float))
+            and (vendor_us is None or (type(vendor_us) in (int, float) and 0 <= vendor_us < _MOST_US))
             and type(use_vendor) is bool
         ):
             return (m, n, k, batch), Row(Solution.parse(solution), time_us, timing, vendor_us, use_vendor)
-    raise ValueError(f"under {key!r}, the row {str(row)[:200]} is not [m, n, k, batch, {', '.join(Row._fields)}]")
+    raise ValueError(f"under {key!r}, the row {str(row)[:200]} is not [{', '.join(_COLUMNS)}]")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import errno
 import json
 import os
-from collections.abc import Collection
+import re
 from contextlib import suppress
 from dataclasses import asdict
 from functools import cache
@@ -16,6 +16,7 @@ from tritongemm.core import Solution
 from tritongemm.tune.tasks import Facts, Machine, Outcome, Task, Trial, Vendor, digest
 
 FILE = "journal.jsonl"
+_KEY = re.compile(rb'{"task": "(\w+)"')
 _DECIDING = ("core", "kernels", "runtime", "selection", "tune")  # the packages whose code decides an outcome
 
 
@@ -41,16 +42,25 @@ def append(folder: Path, key: str, outcome: Outcome) -> None:
         file.write("\n" + json.dumps(record))
 
 
-def read(folder: Path, keys: Collection[str]) -> dict[str, Outcome]:
-    """The latest whole record of each of `keys`."""
-    found = {}
+def index(folder: Path) -> dict[str, int]:
+    """Where each key's latest record starts."""
+    starts, start = {}, 0
     with suppress(FileNotFoundError), (folder / FILE).open("rb") as file:
         for line in file:
-            with suppress(ValueError, TypeError, KeyError, AttributeError):
-                record = json.loads(line)
-                if (key := record.pop("task")) in keys:
-                    found[key] = _outcome(record)
-    return found
+            if match := _KEY.match(line):
+                starts[match[1].decode()] = start
+            start += len(line)
+    return starts
+
+
+def read(folder: Path, start: int) -> Outcome | None:
+    """None for a record that was cut short."""
+    with (folder / FILE).open("rb") as file, suppress(ValueError, TypeError, KeyError, AttributeError):
+        file.seek(start)
+        record = json.loads(file.readline())
+        del record["task"]
+        return _outcome(record)
+    return None
 
 
 def _outcome(record: dict[str, Any]) -> Outcome:

@@ -7,6 +7,7 @@ import time
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import inf
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -29,6 +30,7 @@ DEFAULT_TARGET = "gfx942"
 _GPU_DEVICES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
 _LAUNCH_US = 2.0
 _WRITING_SECONDS = 1.5  # kept back from a budget, with a little more for each problem
+_MOST_PER_SECOND = 200  # problems of a budget: far more than can be tuned, and few enough to list within it
 
 PathLike = str | os.PathLike[str]
 
@@ -114,9 +116,8 @@ def dry_run(options: Options, listener: Listener) -> formats.Workload:
 
 def _task(item: Item, target: Target, search: str, depth: Depth) -> Task:
     group = item.group
-    forks = tuple(fork.solution for fork in group.forks if not fork.ineligible(item.problem))
     search = "auto" if search == "forks" and not group.forks else search
-    return Task(Case(item.problem, target, group.settings), forks, search, depth)
+    return Task(Case(item.problem, target, group.settings), group.solutions_for(item.problem), search, depth)
 
 
 def _weight(item: Item, target: Target) -> float:
@@ -137,16 +138,25 @@ def run(options: Options, listener: Listener) -> Summary:
         ]
         if not items:
             return Summary(target, None, [], [], workload.errors)
-        folder = Folder(Path(options.out or f"results/{target.name}"), Stamp(target.name, target.cus, machine.triton))
+        stamp, measuring = Stamp(target.name, target.cus, machine.triton), target in machine.gpus
+        folder = Folder(Path(options.out or f"results/{target.name}"), stamp, measuring, options.retune)
+        keys, tasks, done = _take_on(items, target, machine, options, folder)
         if deadline and options.budget:
-            session.deadline = deadline - min(options.budget / 4, _WRITING_SECONDS + len(items) / 500)
-        outcomes, interrupted = _tune_items(items, target, machine, options, session, folder, listener)
+            session.deadline = deadline - min(options.budget / 4, _WRITING_SECONDS + len(keys) / 500)
+        if not measuring:
+            note = f"no {target.name} is present: kernels are compiled for it and every time is an estimate"
+            listener.say("note", note)
+        elif set(machine.gpus) != {target}:
+            listener.say("note", f"only the GPUs that are {target.name} with {target.cus} CUs are used")
+        interrupted = _tune(tasks, done, session, folder, listener)
 
-    results = list(zip(items, outcomes, strict=True))
+    results = [(item, done.get(keys.get(index, ""))) for index, item in enumerate(items)]
     finished = [row for item, outcome in results if outcome for row in rows_of(item, target, outcome)]
     reason = "the run was interrupted" if interrupted else "the budget ran out"
-    unfinished = [row for item, outcome in results if not outcome for row in unfinished_rows(item, target, reason)]
-    folder.write(filter(None, outcomes), finished, unfinished)
+    left = (items[index] for index, key in sorted(keys.items()) if key not in done)
+    unfinished = [row for item in left for row in unfinished_rows(item, target, reason)]
+    if kept := folder.write(done.values(), finished, unfinished):
+        listener.say("note", f"for {kept} problems the table keeps an earlier, faster winner; --retune replaces it")
     with folder.lock:
         write_report(folder.path)
     if session.log:
@@ -154,38 +164,44 @@ def run(options: Options, listener: Listener) -> Summary:
     return Summary(target, folder.path, results, finished + unfinished, workload.errors, interrupted)
 
 
-def _tune_items(
-    items: list[Item],
-    target: Target,
-    machine: Machine,
-    options: Options,
-    session: Session,
-    folder: Folder,
-    listener: Listener,
-) -> tuple[list[Outcome | None], bool]:
-    """Each item's outcome, and whether Ctrl-C ended the run. The work that takes a program most time goes first."""
-    depth: Depth = "measure" if target in machine.gpus else "interpret"
-    if depth == "interpret":
-        listener.say("note", f"no {target.name} is present: kernels are compiled for it and every time is an estimate")
-    elif set(machine.gpus) != {target}:
-        listener.say("note", f"only the GPUs that are {target.name} with {target.cus} CUs are used")
-    tasks = [_task(item, target, options.search, depth) for item in items]
-    keys = [journal.key_of(task, machine) for task in tasks]
-    done = {} if options.retune else journal.read(folder.path, set(keys))
+def _take_on(
+    items: list[Item], target: Target, machine: Machine, options: Options, folder: Folder
+) -> tuple[dict[int, str], dict[str, Task], dict[str, Outcome]]:
+    """The journal's key for each item that the run takes on, and by key the tasks to do and the outcomes known.
+
+    The work that takes a program most time goes first.
+    """
+    depth: Depth = "measure" if folder.measuring else "interpret"
+    known, most = {} if options.retune else journal.index(folder.path), _MOST_PER_SECOND * (options.budget or inf)
+    keys, tasks, done = {}, {}, {}
+    for index in sorted(range(len(items)), key=lambda index: -_weight(items[index], target)):
+        task = _task(items[index], target, options.search, depth)
+        keys[index] = key = journal.key_of(task, machine)
+        if key in known and (outcome := journal.read(folder.path, known[key])):
+            done[key] = outcome
+        else:
+            tasks[key] = task
+        if len(tasks) > most:
+            break
+    return keys, tasks, done
+
+
+def _tune(
+    tasks: dict[str, Task], done: dict[str, Outcome], session: Session, folder: Folder, listener: Listener
+) -> bool:
+    """Add the tasks' outcomes to `done`. Returns whether Ctrl-C ended the run."""
     if done:
         listener.say("note", f"{len(done)} problems are already tuned in {folder.path}; --retune tunes them again")
-    order = sorted(range(len(items)), key=lambda index: -_weight(items[index], target))
-    left = list({keys[index]: tasks[index] for index in order if keys[index] not in done}.items())
-    total, interrupted = len(done) + len(left), False
+    keys, total = list(tasks), len(done) + len(tasks)
     try:
         listener.progress(len(done), total)
-        for index, outcome in session.outcomes([task for _, task in left], folder.solutions):
-            done[left[index][0]] = outcome
-            folder.record(left[index][0], outcome)
+        for index, outcome in session.outcomes(list(tasks.values()), folder.solutions):
+            done[keys[index]] = outcome
+            folder.record(keys[index], outcome)
             listener.progress(len(done), total)
     except KeyboardInterrupt:
-        interrupted = True
-    return [done.get(key) for key in keys], interrupted
+        return True
+    return False
 
 
 class _Warner(Listener):

@@ -50,7 +50,7 @@ class Session:
         try:
             return self._tuner.survey().result(self._seconds_left())
         except futures.TimeoutError:
-            raise InputError("--budget ran out before the workers had started") from None
+            raise TimeoutError("--budget ran out before the workers had started") from None
         except (JobFailed, futures.CancelledError) as failure:
             raise InputError(f"the GPUs could not be listed: {failure}") from None
 

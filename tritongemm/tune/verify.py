@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tritongemm.core import InputError, Problem, target_named
+from tritongemm.core import Problem, target_named
 from tritongemm.core.keys import type_from_key
 from tritongemm.selection.table import Row, Size, Stamp, Table
 from tritongemm.tune.session import Listener, Session
@@ -29,10 +29,7 @@ def _problem(key: str, size: Size) -> Problem:
 def verify(table: Table, tolerance: float, session: Session, listener: Listener) -> tuple[list[Finding], Table]:
     """Compile and validate each winner, and time it where the GPU is present. The new table lacks those that fail."""
     entries = [(key, size, row) for key, grid in table.grids.items() for size, row in grid.items()]
-    try:
-        problems = [_problem(key, size) for key, size, _ in entries]
-    except ValueError as error:
-        raise InputError(f"{table.path}: {error}") from None
+    problems = [_problem(key, size) for key, size, _ in entries]
     machine, name = session.machine(), table.stamp.architecture
     target = next((gpu for gpu in machine.gpus if gpu.name == name), None) or target_named(name)
     depth: Depth = "measure" if target in machine.gpus else "interpret"
