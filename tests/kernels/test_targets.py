@@ -59,6 +59,10 @@ def problem_of(target, dtype, size):
         "mxfp4": (DType.E2M1, {"scale_a": MX, "scale_b": MX}),
         "fp4 weights": (DType.BF16, {"b": DType.E2M1, "scale_b": MX}),
         "block-scaled": (DType.E4M3, {"scale_a": Scale(1, 128), "scale_b": Scale(128, 128)}),
+        "fp64 to fp8": (
+            DType.FP64,
+            {"out": DType.E4M3, "epilogue": Epilogue(True, bias_dtype=DType.FP64, bias_grad="out")},
+        ),
         "complex64": (DType.COMPLEX64, {"epilogue": Epilogue(c=True)}),
     }[dtype]
     kind = ProblemType(stored, stored, stored if stored.bits > 8 else DType.BF16, b_along_k=True)
@@ -131,6 +135,7 @@ def test_the_chosen_solution_compiles_to_the_matrix_instruction(compiled, target
         ("fp4 weights", "decode", "hopper 32x128x256 w8 s4 swap", WGMMA + "bf16"),
         ("block-scaled", "large", "hopper 128x256x128 w8 s4", WGMMA + "e4m3"),
         ("complex64", "large", "hopper 128x128x32 w8 s3 prepare=planes", WGMMA + "bf16"),
+        ("fp64 to fp8", "decode", "portable 32x32x32 w4 s2", None),
         ("bf16", "odd batch", "portable 64x96x64 w4 s1", WGMMA + "bf16"),
     ],
 )

@@ -1,6 +1,7 @@
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -132,3 +133,20 @@ def test_the_command_line_survives_an_interrupt(tmp_path):
         assert "tritongemm tune 'my shapes.yaml'" in process.communicate()[1]
     assert process.returncode == 130
     assert sizes(read_back(Path(tmp_path, "my shapes.yaml"))) == {(2, 4, 3, 1, "NN"): 1}
+
+
+def test_overlapping_captures_leave_compiling_on():
+    first, second, compiles = threading.Event(), threading.Event(), []
+
+    def other():
+        with capture():
+            first.set()
+            second.wait(10)
+
+    (thread := threading.Thread(target=other)).start()
+    first.wait(10)
+    with capture():
+        second.set()
+        thread.join()
+    torch.compile(lambda x: x + 1, backend=lambda graph, _: compiles.append(graph) or graph)(torch.ones(1))
+    assert len(compiles) == 1

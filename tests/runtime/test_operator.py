@@ -8,9 +8,10 @@ import torch.nn.functional as F
 from torch._subclasses import FakeTensorMode
 from torch.autograd import gradcheck, gradgradcheck
 from torch.testing import assert_close
+from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.checkpoint import checkpoint
 
-from tritongemm import Extras, gemm, grouped_gemm
+from tritongemm import Extras, gemm, grouped_gemm, linear
 from tritongemm.core import ACTIVATIONS, DType
 from tritongemm.runtime import operator
 from tritongemm.runtime.elements import pack, values_of
@@ -134,7 +135,7 @@ def test_gradients_pass_through_quantised_weights(leaf):
     x, weight, scale = leaf(3, 64, dtype=torch.float32), leaf(64, 8).detach(), leaf(2, 8).detach().float()
     for narrow in (weight.to(torch.float8_e4m3fn), pack(weight, DType.E2M1, -2), pack(weight, DType.E2M3, -2)):
         wide = values_of(narrow, torch.float32)
-        assert_same_with_gradients(gemm(x, narrow), x @ wide, (x,))
+        assert_same_with_gradients(gemm(x, narrow, precision=torch.float32), x @ wide, (x,))
         assert_same_with_gradients(gemm(x, narrow, scale_b=scale), x @ (wide * scale.repeat_interleave(32, 0)), (x,))
 
 
@@ -163,6 +164,68 @@ def test_a_missing_gradient_is_named(leaf, what, options):
     out = gemm(leaf(3, 4), leaf(4, 2), **options(leaf))
     with pytest.raises(NotImplementedError, match=f"no gradient for .*{what}"):
         out.float().sum().backward()
+
+
+@pytest.mark.parametrize("activation", [None, "relu"])
+def test_a_gradient_of_lazy_zeros_has_no_address(leaf, activation):
+    """abs's second derivative is such a tensor."""
+
+    def penalty(layer):
+        (slope,) = torch.autograd.grad(layer(x, weight).abs().sum(), x, create_graph=True)
+        return torch.autograd.grad(slope.square().sum(), weight)
+
+    x, weight = leaf(4, 16, dtype=torch.float32), leaf(8, 16, dtype=torch.float32)
+    due = penalty(lambda *given: F.relu(F.linear(*given)) if activation else F.linear(*given))
+    assert_close(penalty(partial(linear, activation=activation, backend="triton")), due, rtol=1e-5, atol=1e-4)
+
+
+def test_a_wrapped_tensor_as_a_gradient_or_in_a_list(leaf):
+    x, weight, grad = (leaf(*shape, dtype=torch.float32) for shape in ((4, 16), (8, 16), (4, 8)))
+    pair = TwoTensor(grad.detach(), 2 * grad.detach())
+    (found,) = torch.autograd.grad(linear(x, weight, backend="triton"), x, pair)
+    assert_close((found.a, found.b), (grad @ weight, 2 * grad @ weight))
+    with torch.no_grad():
+        assert_close(grouped_gemm([pair], [weight], backend="triton")[0].b, 2 * grad @ weight)
+        assert grouped_gemm([grad.to("meta")], [weight.to("meta")])[0].shape == (4, 16)
+
+
+@pytest.mark.parametrize("options", [{}, {"alpha": 2.0, "activation": "silu"}])
+def test_a_vectorised_jacobian(leaf, options):
+    a, b, jacobian = leaf(3, 4), leaf(4, 2), partial(torch.autograd.functional.jacobian, partial(gemm, **options))
+    assert_close(jacobian((a, b), vectorize=True), jacobian((a, b)))
+
+
+@pytest.mark.parametrize("name", ["alpha", "scale_a", "scale_b", "scale_out"])
+@pytest.mark.parametrize(("factor", "size", "value"), [(2**-9, 256, 256), (2**-20, 2**-6, 2**15), (2**12, 64, 2**-10)])
+def test_fp16_gradients_keep_their_range_around_a_factor(device, name, factor, size, value):
+    a, b = (torch.full((16, 16), value, device=device).half().requires_grad_() for _ in range(2))
+    out = gemm(a, b, **{name: torch.tensor(float(factor), device=device)})
+    for found in torch.autograd.grad(out, (a, b), torch.full_like(out, size)):
+        assert_close(found, (16 * size * factor * a.double()).half(), rtol=0, atol=0)
+
+
+def test_gradients_with_a_precision_that_rounds_nothing_and_a_vector_alpha(leaf):
+    a, b = leaf(3, 4, dtype=torch.bfloat16), leaf(4, 2, dtype=torch.bfloat16)
+    assert_same_with_gradients(gemm(a, b, precision="bf16"), gemm(a, b), (a, b))
+    assert gradcheck(lambda x, y, alpha: gemm(x, y, alpha=alpha), (leaf(4), leaf(4), leaf(1)))
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"beta": torch.tensor(3.0)}, "beta must be a Number"),
+        ({"extras": Extras(gradient=True)}, "gradient needs aux"),
+        ({"out": torch.empty(2, 2), "out_dtype": torch.float16}, "out_dtype is"),
+    ],
+)
+def test_compiled_code_refuses_what_eager_code_does(compiled, options, words):
+    with pytest.raises((TypeError, ValueError), match=words):
+        compiled(lambda x: gemm(x, x, x, **options), fullgraph=False)(torch.ones(2, 2))
+
+
+def test_vmap_of_no_vectors_and_a_type_by_name(leaf):
+    out = torch.vmap(partial(gemm, out_dtype="bf16"), (0, None))(leaf(0, 4), leaf(4, 2))
+    assert (out.shape, out.dtype) == ((0, 2), torch.bfloat16)
 
 
 def test_out_is_refused_under_autograd(leaf):

@@ -1,12 +1,16 @@
 """What a plan may assume: of the GPU, of torch's settings, and of the other members of a list."""
 
+import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from threading import Barrier
 from unittest.mock import MagicMock, Mock
 
+import numpy as np
 import pytest
 import torch
 
-from tritongemm import Packed, explain, gemm, grouped_gemm, linear
+from tritongemm import Extras, Packed, explain, gemm, grouped_gemm, linear, quantize
 from tritongemm.core import TARGETS, DType, Problem, ProblemType, Scale, Solution
 from tritongemm.runtime import binding, execution
 from tritongemm.runtime.blank import blank_arguments, call_of
@@ -44,6 +48,54 @@ def test_a_launcher_that_has_changed_gives_way_to_the_public_launch(monkeypatch,
     monkeypatch.setattr(binding, "flat_launcher", Mock(side_effect=error))
     binding.bind(launch, TARGETS["sm_90"], 0)(3, ())
     compiled[5, 1, 1].assert_called_once_with(7, stream=3)
+
+
+def test_threads_that_load_one_kernel_at_once_all_launch_the_one_that_is_kept(monkeypatch):
+    def compile_beside_another(_):
+        both.wait(10)
+        return MagicMock()
+
+    both, launch = Barrier(2), Mock(compile=compile_beside_another)
+    monkeypatch.setattr(binding, "_loaded", {})
+    monkeypatch.setattr(binding, "_load", lambda *_: time.sleep(0.05 * both.wait(10)))
+    monkeypatch.setattr(binding, "_public", lambda _, compiled: compiled)
+    with ThreadPoolExecutor(2) as threads:
+        first, second = threads.map(binding.bind, [launch] * 2, [TARGETS["sm_90"]] * 2, [0] * 2)
+    assert first is second is binding._loaded[launch.identity, 0][0]
+
+
+@pytest.mark.parametrize(("a", "b"), [((4,), (4, 3)), ((2, 4, 8), (8, 6)), ((4, 8), (8, 6))])
+def test_a_call_that_torch_would_win_writes_only_its_own_view(small, monkeypatch, a, b):
+    choose = Selector.choose
+    monkeypatch.setattr(Selector, "choose", lambda *given: choose(*given)._replace(use_vendor=True))
+    monkeypatch.setattr(execution, "uses_kernels", lambda *_: True)
+    a, b = small(*a), small(*b)
+    buffer = a.new_zeros(*(a @ b).shape, 2)
+    gemm(a, b, out=buffer[..., 0])
+    assert torch.equal(buffer[..., 0], a @ b) and not buffer[..., 1].any()
+
+
+@BACKENDS
+@pytest.mark.parametrize("shape", [(2,), (2, 32), (2, 1, 32)])
+def test_a_scale_with_the_groups_in_front_is_each_groups_own(small, device, backend, shape):
+    a, b, scale = (
+        small(8, 32),
+        small(2, 32, 32),
+        small(*shape) + 4 * torch.arange(2, device=device).view(-1, *[1] * (len(shape) - 1)),
+    )
+    out = grouped_gemm(a, b, offsets=torch.tensor([3, 8], device=device).int(), scale_b=scale, backend=backend)
+    assert torch.equal(out, torch.cat([a[:3] @ b[0] * scale[0], a[3:] @ b[1] * scale[1]]))
+
+
+@BACKENDS
+def test_block_scales_over_no_k(small, backend):
+    out = gemm(small(4, 0), small(0, 8), scale_a=small(4, 0), scale_b=small(0, 8), backend=backend)
+    assert out.shape == (4, 8) and not out.any()
+
+
+def test_explain_follows_two_rounds_of_copies(small):
+    b, scale = quantize(small(3, 64, 16), "fp4", "mx", axis=-2)
+    assert explain(small(2, 1, 4, 64).bfloat16(), b, scale_b=scale, target="sm_90").problem.batch == 6
 
 
 def test_the_way_out_of_a_failed_kernel_is_the_portable_one():
@@ -116,6 +168,9 @@ def test_only_dependent_members_lose_their_shared_launch(small, monkeypatch):
         (lambda x: {"a": [x.to_sparse()]}, "sparse"),
         (lambda x: {"out": [3]}, "out must be a Tensor"),
         (lambda x: {"alpha": "2"}, "alpha must be"),
+        (lambda x: {"alpha": np.complex64(2j)}, "give a float or a complex"),
+        (lambda x: {"extras": None}, "extras must be"),
+        (lambda x: {"extras": Extras(activation_args=0.2)}, "activation_args must be"),
     ],
 )
 def test_a_bad_member_is_named(small, change, words):

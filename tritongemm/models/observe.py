@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import threading
 import warnings
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -64,6 +66,28 @@ _COMPOSITES = {
     f"aten::{name}"
     for name in ("linear", "matmul", "linalg_matmul", "einsum", "tensordot", "inner", "linalg_multi_dot")
 }
+
+
+class _EagerStance:
+    """Compiled code runs eagerly while any thread is inside. torch's own setting is one for the whole process."""
+
+    def __init__(self) -> None:
+        self._lock, self._inside, self._stance = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._inside:
+                self._stance.enter_context(torch.compiler.set_stance("force_eager"))
+            self._inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                self._stance.close()
+
+
+eager_stance = _EagerStance()
 
 
 class Observer(TorchDispatchMode):

@@ -34,16 +34,14 @@ def capture(path: str | os.PathLike[str] | None = None) -> Iterator[Counter[Prob
 
     Yields the calls by problem. Any that there are go to `path` at the end, also if the block raises.
     """
-    import torch
-
-    from tritongemm.models.observe import Observer
+    from tritongemm.models.observe import Observer, eager_stance
 
     calls: Counter[Problem] = Counter()
     file = None if path is None else Path(path).absolute()
     if file:
         _check_writable(file)
     try:
-        with torch.compiler.set_stance("force_eager"), Observer(lambda problem: calls.update([problem])):
+        with eager_stance, Observer(lambda problem: calls.update([problem])):
             yield calls
     finally:
         if file and calls:

@@ -31,7 +31,8 @@ def bind(launch: Launch, target: Target, device: int) -> Bound:
     key = (launch.identity, device)
     if key not in _loaded:
         compiled = launch.compile(target)
-        _loaded[key] = compiled, _load(launch, compiled)
+        # Of threads that meet here, all take the first one's kernel: Triton unloads those that nothing holds.
+        _loaded.setdefault(key, (compiled, _load(launch, compiled)))
     compiled, launcher = _loaded[key]
     return _public(launch, compiled) if launcher is None else _direct(launch, compiled, launcher)
 

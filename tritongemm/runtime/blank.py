@@ -47,7 +47,7 @@ def call_of(arguments: Arguments) -> Call:
     try:
         return describe(arguments)
     except NeedsCopies:
-        return describe(_after_copies(arguments))
+        return call_of(_after_copies(arguments))
 
 
 def _on_meta(x: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from numbers import Number
+from numbers import Number, Real
 from typing import Any
 
 import torch
@@ -19,10 +19,15 @@ _NO_OPERAND = (DType.TF32, DType.E8M0, DType.INT32)
 _OR_NUMBER = ("alpha", "scale_a", "scale_b", "scale_out", "scale_c")
 
 
+def by_name(arguments: Arguments) -> dict[str, Any]:
+    if not isinstance(arguments.extras, Extras):
+        raise TypeError(f"extras must be a tritongemm.Extras, not {type(arguments.extras).__name__}")
+    return arguments._asdict() | arguments.extras._asdict()
+
+
 def tensors_of(arguments: Arguments) -> dict[str, Any]:
     """The arguments that are tensors, by name."""
-    named = arguments._asdict() | arguments.extras._asdict()
-    return {name: value for name, value in named.items() if isinstance(value, (Tensor, Packed))}
+    return {name: value for name, value in by_name(arguments).items() if isinstance(value, (Tensor, Packed))}
 
 
 def type_of(name: str, x: Any) -> DType:
@@ -48,7 +53,11 @@ def torch_precision() -> str:
 
 def roundings(arguments: Arguments) -> tuple[DType | None, DType | None]:
     """The narrower type that each operand is rounded to before the product, or None."""
-    precision = torch_precision() if arguments.precision is None else arguments.precision
+    return roundings_of(arguments.precision, type_of("a", arguments.a), type_of("b", arguments.b))
+
+
+def roundings_of(precision: Any, a: DType, b: DType) -> tuple[DType | None, DType | None]:
+    precision = torch_precision() if precision is None else precision
     pair = precision if isinstance(precision, (tuple, list)) and len(precision) == 2 else (precision, precision)
 
     def rounding(stored: DType, name: Any) -> DType | None:
@@ -64,7 +73,7 @@ def roundings(arguments: Arguments) -> tuple[DType | None, DType | None]:
             raise ValueError(f"precision {asked} is no type that {stored} operands can be rounded to")
         return asked
 
-    return rounding(type_of("a", arguments.a), pair[0]), rounding(type_of("b", arguments.b), pair[1])
+    return rounding(a, pair[0]), rounding(b, pair[1])
 
 
 def result_shape(arguments: Arguments) -> tuple[int, ...]:
@@ -103,22 +112,20 @@ def check(arguments: Arguments) -> tuple[int, ...]:
 
 
 def _check_kinds(arguments: Arguments) -> None:
-    if not isinstance(arguments.extras, Extras):
-        raise TypeError(f"extras must be a tritongemm.Extras, not {type(arguments.extras).__name__}")
-    named = arguments._asdict() | arguments.extras._asdict()
+    named = by_name(arguments)
     kinds: dict[str, tuple[type, ...]] = {"a": (Tensor, Packed), "b": (Tensor, Packed), "beta": (Number,)}
+    kinds["activation_args"] = tuple, list
     kinds |= dict.fromkeys(("c", "bias", "out", "offsets", "aux", "amax", "bias_grad"), (Tensor,))
     kinds |= dict.fromkeys(_OR_NUMBER, (Tensor, Number))
     for name, allowed in kinds.items():
         if not isinstance(named[name], allowed) and (named[name] is not None or name in ("a", "b", "alpha", "beta")):
             wanted = " or a ".join(kind.__name__ for kind in allowed)
             raise TypeError(f"{name} must be a {wanted}, not {type(named[name]).__name__}")
-        if isinstance(named[name], complex) and not (
-            name in ("alpha", "beta") and type_of("a", arguments.a).is_complex
-        ):
-            raise TypeError(
-                f"{name} is the complex number {named[name]}; only alpha and beta of complex operands can be"
-            )
+        if isinstance(value := named[name], Number) and not isinstance(value, Real):
+            if not isinstance(value, complex):
+                raise TypeError(f"{name} is a {type(value).__name__}; give a float or a complex")
+            if not (name in ("alpha", "beta") and type_of("a", arguments.a).is_complex):
+                raise TypeError(f"{name} is the complex number {value}; only alpha and beta of complex operands can be")
 
 
 def _check_types(arguments: Arguments, types: dict[str, DType]) -> None:

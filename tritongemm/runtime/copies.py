@@ -70,7 +70,7 @@ def _with_one_batch_stride(x: Any, batch: tuple[int, ...], own_dimensions: int) 
     if type(x) is Packed:
         data = x.data if x.data.stride(x.axis) == 1 else x.data.movedim(x.axis, -1).contiguous().movedim(-1, x.axis)
         return Packed(_with_one_batch_stride(data, batch, own_dimensions), x.dtype, x.axis)
-    x = x.resolve_neg()
+    x = x.clone() if x._is_zerotensor() else x.resolve_neg()
     if x.ndim <= own_dimensions or len(batch) < 2:
         return x
     return x.expand(*batch, *x.shape[x.ndim - own_dimensions :]).flatten(0, len(batch) - 1).unflatten(0, batch)

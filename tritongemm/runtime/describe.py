@@ -75,7 +75,10 @@ def number_product(*factors: Any) -> Any:
 
 
 def _needs_values_copied(arguments: Arguments, tensors: dict[str, Any], rounding: Sequence[DType | None]) -> bool:
-    lazy = any(isinstance(x, Tensor) and (x.is_neg() or (name == "out" and x.is_conj())) for name, x in tensors.items())
+    lazy = any(
+        isinstance(x, Tensor) and (x.is_neg() or x._is_zerotensor() or (name == "out" and x.is_conj()))
+        for name, x in tensors.items()
+    )
     scattered = any(
         type(x) is Packed and x.data.stride(x.axis) != 1 and x.data.shape[x.axis] > 1 for x in tensors.values()
     )
@@ -137,7 +140,8 @@ def scale_blocks(name: str, shape: Sequence[int], operand: tuple[int, int]) -> t
     """The rows and columns of the operand that one element of a scale covers: a power of two, or the whole axis."""
     blocks = []
     for axis, (count, size) in enumerate(zip((1, 1, *shape)[-2:], operand, strict=True)):
-        block = max(size, 1) if count == 1 else 1 << max(cdiv(size, max(count, 1)) - 1, 0).bit_length()
+        per_scale = cdiv(size, count) if count else LEAST_SCALE_BLOCK
+        block = max(size, 1) if count == 1 else 1 << max(per_scale - 1, 0).bit_length()
         along_k = axis == (name == "scale_a")
         if count != 1 and (cdiv(size, block) != count or (along_k and block < LEAST_SCALE_BLOCK)):
             forms = (

@@ -8,16 +8,18 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C._functorch import is_legacy_batchedtensor
 from triton import TritonError, knobs
 
 from tritongemm.core import Solution, Target, target_named
 from tritongemm.runtime import reference
 from tritongemm.runtime.arguments import Arguments
 from tritongemm.runtime.call import Call
-from tritongemm.runtime.checks import check
+from tritongemm.runtime.checks import check, out_type
 from tritongemm.runtime.copies import overlaps_an_input, through_copies
 from tritongemm.runtime.describe import NeedsCopies, describe
 from tritongemm.runtime.devices import target_of
+from tritongemm.runtime.elements import cast
 from tritongemm.runtime.packed import as_operand
 from tritongemm.runtime.plan import NoScratch, Plan
 from tritongemm.runtime.planning import make_recipe
@@ -44,6 +46,9 @@ def run(
         plan = plans.get(key)
     except (AttributeError, RuntimeError, TypeError):
         check(arguments)
+        # The gradients of is_grads_batched=True have no addresses, and only torch's own operators take them.
+        if any(isinstance(x, Tensor) and is_legacy_batchedtensor(x) for x in arguments):
+            return cast(reference.exact(arguments).out, out_type(arguments))
         raise
     plan = plan or find_plan(key, arguments, backend, solution, target)
     if plan is through_copies or overlaps_an_input(arguments):

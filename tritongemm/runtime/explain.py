@@ -12,6 +12,7 @@ from tritongemm.runtime.arguments import Arguments, check_names
 from tritongemm.runtime.blank import call_of
 from tritongemm.runtime.devices import current_device, target_of
 from tritongemm.runtime.execution import check_backend, target_for
+from tritongemm.runtime.grouped import by_group
 from tritongemm.runtime.packed import as_operand
 from tritongemm.runtime.planning import make_recipe
 from tritongemm.runtime.tables import selector_for
@@ -52,7 +53,7 @@ def explain(
     """
     check_names("explain", options)
     arguments = Arguments(as_operand(a), as_operand(b), c, **options)
-    call = call_of(arguments)
+    call = call_of(arguments if arguments.offsets is None else by_group(arguments))
     check_backend(backend)
     if target is None:
         elsewhere = arguments.a.device.type != "cuda" and torch.cuda.is_available()

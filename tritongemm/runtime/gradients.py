@@ -10,7 +10,8 @@ from torch import Tensor
 
 from tritongemm.core import DType
 from tritongemm.runtime import dispatch, routing
-from tritongemm.runtime.arguments import Arguments
+from tritongemm.runtime.arguments import Arguments, dtype_of
+from tritongemm.runtime.checks import roundings_of
 from tritongemm.runtime.describe import number_product
 from tritongemm.runtime.elements import values_of
 from tritongemm.runtime.packed import as_operand
@@ -59,14 +60,23 @@ def no_gradient(what: str) -> NotImplementedError:
     return NotImplementedError(f"gemm has no gradient for {what}")
 
 
-def _refuse_roundings(arguments: Arguments, forms: Forms, needs: Sequence[bool], grad: Tensor) -> None:
+def _refuse_roundings(forms: Forms, needs: Sequence[bool], grad: Tensor) -> None:
     if grad.element_size() == 1:
         raise no_gradient(f"an output of {grad.dtype}; ask for a wider out_dtype")
     for name, dtype, needed in zip("ab", (forms.a_dtype, forms.b_dtype), needs, strict=False):
         if needed and dtype.itemsize == 1:
             raise no_gradient(f"{name}, which is {dtype}; detach it")
-    if arguments.precision not in (None, "fp32", "tf32", DType.FP32):
+
+
+def _precision(arguments: Arguments, forms: Forms) -> str | None:
+    """That of the backward products."""
+    if arguments.precision in (None, "fp32", "tf32"):
+        return arguments.precision
+    a, b = (dtype_of(x) if x.itemsize > 1 else DType.INT8 for x in (forms.a_dtype, forms.b_dtype))
+    roundings = set(roundings_of(arguments.precision, a, b))
+    if roundings - {None, DType.TF32}:
         raise no_gradient(f"precision={arguments.precision!r}; cast the operands instead")
+    return "tf32" if DType.TF32 in roundings else "fp32"
 
 
 def gradients(
@@ -82,8 +92,10 @@ def gradients(
 
     `aux` is the activation's input, as the forward call stored it.
     """
+    arguments = arguments._replace(precision=_precision(arguments, forms))
     if grad is not None:
-        _refuse_roundings(arguments, forms, needs, grad)
+        _refuse_roundings(forms, needs, grad)
+        arguments, grad = _with_range_for_factors(arguments, grad)
         grad = _before_activation(arguments, aux, grad)
     if aux_grad is not None:
         grad = aux_grad if grad is None else grad + aux_grad
@@ -98,9 +110,19 @@ def gradients(
         bare = Arguments(arguments.a, arguments.b, scale_a=arguments.scale_a, scale_b=arguments.scale_b, out_dtype=wide)
         bare = bare._replace(precision=arguments.precision, offsets=arguments.offsets)
         found[4] = grad * routing.route(bare, backend)
+        found[4] = found[4].sum().reshape(arguments.alpha.shape) if arguments.alpha.numel() == 1 else found[4]
     if needs[0] or needs[1]:
         found[:2] = _operand_gradients(arguments, forms, needs, backend, grad)
     return found
+
+
+def _with_range_for_factors(arguments: Arguments, grad: Tensor) -> tuple[Arguments, Tensor]:
+    """Some factors multiply before or after a product, where fp16's range is too small. TF32 has as many digits."""
+    factors = arguments.alpha, arguments.scale_a, arguments.scale_b
+    if grad.dtype is not torch.float16 or (arguments.scale_out is None and not any(map(torch.is_tensor, factors))):
+        return arguments, grad
+    a, b = (x.float() if getattr(x, "dtype", None) is torch.float16 else x for x in arguments[:2])
+    return arguments._replace(a=a, b=b, precision=arguments.precision or "tf32"), grad.float()
 
 
 def _times(grad: Tensor, factor: Any, arguments: Arguments) -> Tensor:
@@ -144,6 +166,9 @@ def _operand_gradients(
     if type(alpha) is not float or alpha != 1 or scale_a is not None or scale_b is not None:
         grad = _times(grad, alpha, arguments) if isinstance(alpha, Tensor) else grad
         options["alpha"] = number_product(alpha, scale_a, scale_b).conjugate()
+    # A product that is still to be scaled is not rounded to the operand's type yet.
+    a_dtype = torch.promote_types(forms.a_dtype, grad.dtype) if needs[0] and torch.is_tensor(scale_a) else forms.a_dtype
+    b_dtype = torch.promote_types(forms.b_dtype, grad.dtype) if needs[1] and torch.is_tensor(scale_b) else forms.b_dtype
     if forms.b_ndim == 1:
         grad, b = grad.unsqueeze(-1), b if b is None else b.unsqueeze(-1)
     if forms.a_ndim == 1:
@@ -151,13 +176,15 @@ def _operand_gradients(
     if needs[0]:
         b = _adjoint(_scaled("scale_b", b, scale_b, grad.dtype))
         if offsets is None:
-            a_grad = dispatch.gemm(grad, b, out_dtype=forms.a_dtype, **options)
+            a_grad = dispatch.gemm(grad, b, out_dtype=a_dtype, **options)
         else:
             grouped = Arguments(grad, b, alpha=options.get("alpha", 1.0), precision=arguments.precision)
-            a_grad = routing.route(grouped._replace(out_dtype=forms.a_dtype, offsets=offsets), backend)
+            a_grad = routing.route(grouped._replace(out_dtype=a_dtype, offsets=offsets), backend)
         a_grad = _scaled("scale_a", a_grad, scale_a, forms.a_dtype)
     if needs[1]:
-        b_grad = _b_gradient(_scaled("scale_a", a, scale_a, grad.dtype), grad, offsets, forms, options)
+        b_grad = _b_gradient(
+            _scaled("scale_a", a, scale_a, grad.dtype), grad, offsets, forms._replace(b_dtype=b_dtype), options
+        )
         b_grad = _scaled("scale_b", b_grad, scale_b, forms.b_dtype)
         b_grad = b_grad.squeeze(-1) if forms.b_ndim == 1 else b_grad
     return a_grad, b_grad

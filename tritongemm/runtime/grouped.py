@@ -20,8 +20,8 @@ def grouped_gemm(
     They run one by one where autograd, autocast or a tracer has to see them, or where one reads what another writes.
 
     With `offsets`, as in a mixture of experts: a is (M, K), b is (G, K, N), and the int32 offsets[g] is where group g's
-    rows end. The offsets stay on the GPU. A bias is (N,) or (G, N), and a scale of b may have G in front. Rows past the
-    last offset count as zeros.
+    rows end. The offsets stay on the GPU. A bias is (N,) or (G, N). A scale of b that starts with G, such as (G,),
+    (G, N) or (G, K/128, N/128), is each group's own. Rows past the last offset count as zeros.
     """
     check_names("grouped_gemm", options)
     if offsets is None:
@@ -31,6 +31,15 @@ def grouped_gemm(
         if any([needs_torch(member) for member in members_of(arguments)]):  # noqa: C419 (Dynamo traces only a list)
             return [route(member, backend) for member in members_of(arguments)]
         return run_list(arguments, backend)
-    if isinstance(bias := options.get("bias"), Tensor) and bias.ndim == 2:
-        options["bias"] = bias[:, None]
-    return route(Arguments(a, b, c, offsets=offsets, **options), backend)
+    return route(by_group(Arguments(a, b, c, offsets=offsets, **options)), backend)
+
+
+def by_group(arguments: Arguments) -> Arguments:
+    """Give a bias or a scale of b that has the groups in front all three dimensions, as the rest of a call takes it."""
+    bias, scale, offsets = arguments.bias, arguments.scale_b, arguments.offsets
+    if isinstance(bias, Tensor) and bias.ndim == 2:
+        bias = bias[:, None]
+    if isinstance(scale, Tensor) and isinstance(offsets, Tensor) and scale.ndim in (1, 2) and scale.numel() > 1:
+        if scale.shape[:1] == offsets.shape:
+            scale = scale[:, None] if scale.ndim == 2 else scale[:, None, None]
+    return arguments._replace(bias=bias, scale_b=scale)

@@ -141,6 +141,7 @@ class _Layer(torch.autograd.Function):
         (x, y, aux), needs = ctx.saved_tensors, ctx.needs_input_grad
         form, options, x_ndim, y_ndim, x_dtype, y_dtype, y_is_contiguous = ctx.kept
         plain = aux is None and x_ndim >= y_ndim == 2 and y_is_contiguous and options.precision is None
+        plain = plain and type(grad) in PLAIN
         if plain and x_dtype is y_dtype is grad.dtype and x_dtype in _FLOATS and not (is_grad_enabled() or is_traced()):
             grad = grad.contiguous()
             for_x, for_y = backward_products(form, x, y, grad)

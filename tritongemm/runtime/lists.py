@@ -12,7 +12,7 @@ from torch import Tensor
 from tritongemm.core import Solution, Target
 from tritongemm.runtime.arguments import Arguments, torch_dtype
 from tritongemm.runtime.call import Call
-from tritongemm.runtime.checks import check, out_type
+from tritongemm.runtime.checks import by_name, check, out_type
 from tritongemm.runtime.copies import overlaps_an_input, overlaps_another_member, with_changes
 from tritongemm.runtime.describe import NeedsCopies, describe
 from tritongemm.runtime.execution import chosen_plan, make_plan, remember, run, target_for, uses_kernels
@@ -27,7 +27,7 @@ _captured_tables: list[Tensor] = []  # a graph copies its table from the host at
 
 def members_of(arguments: Arguments) -> list[Arguments]:
     """Each member's own call. An argument that is no list is shared by all."""
-    named = arguments._asdict() | arguments.extras._asdict()
+    named = by_name(arguments)
     lists = {
         name: x
         for name, x in named.items()

@@ -63,7 +63,13 @@ class Flat(NamedTuple):
 
 
 def flatten(arguments: Arguments, backend: str, for_backward: bool) -> Flat:
-    extras, precision = arguments.extras, arguments.precision
+    extras, precision, out_dtype = arguments.extras, arguments.precision, arguments.out_dtype
+    # What the operator's arguments cannot say never reaches its own checks.
+    if isinstance(arguments.beta, Tensor) or (extras.gradient and extras.aux is None):
+        check(arguments)
+    differs = arguments.out is not None and arguments.out.dtype != out_dtype
+    if out_dtype is not None and (differs or not isinstance(out_dtype, torch.dtype)):
+        out_dtype = torch_dtype(out_type(arguments))
     factors = [arguments.alpha, arguments.scale_a, arguments.scale_b, arguments.scale_out, extras.scale_c]
     numbers = [1.0 if x is None or isinstance(x, Tensor) else x for x in (factors[0], arguments.beta, *factors[1:])]
     imaginary = [x.imag if isinstance(x, complex) else 0.0 for x in numbers[:2]]
@@ -87,7 +93,7 @@ def flatten(arguments: Arguments, backend: str, for_backward: bool) -> Flat:
         numbers=[x.real if isinstance(x, complex) else x for x in numbers] + imaginary,
         activation=arguments.activation,
         activation_args=list(extras.activation_args) or None,
-        out_dtype=arguments.out_dtype if arguments.out is None else arguments.out.dtype,
+        out_dtype=out_dtype if arguments.out is None else arguments.out.dtype,
         precision=None if precision is None else f"{precision}",
         backend=backend,
         packing_a=packing_a,
@@ -197,10 +203,15 @@ def _batched(info: Any, dims: Any, *given: Any) -> tuple[list[Tensor], list[int]
         or any(x is not None for x in (flat.offsets, flat.gradient_of, flat.packing_a, flat.packing_b))
         or flat.amax
     ):
+        if not info.batch_size:  # one call gives the shapes
+            moved = [x if dim is None else x.new_zeros(1, *x.shape[1:]) for x, dim in zip(moved, dims, strict=True)]
         calls = (
-            [x if dim is None else x[i] for x, dim in zip(moved, dims, strict=True)] for i in range(info.batch_size)
+            [x if dim is None else x[i] for x, dim in zip(moved, dims, strict=True)]
+            for i in range(max(info.batch_size, 1))
         )
-        results = [torch.stack(each) for each in zip(*(OPERATOR(*call) for call in calls), strict=True)]
+        results = [
+            torch.stack(each)[: info.batch_size] for each in zip(*(OPERATOR(*call) for call in calls), strict=True)
+        ]
     else:
         rank = max(a_rank, b_rank) + 1
         padded = (

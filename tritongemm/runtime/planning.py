@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import triton.language as tl
 
 from tritongemm.core import DType, Solution, Target
@@ -41,11 +43,12 @@ def _plan_bias_grad(recipe: Recipe, call: Call) -> None:
     out, (batch, rows, length) = call.matrices["bias_grad"], source.shape
     block = (32, 128) if source.contiguous_axis == 1 else (4, 1024)
     exact = DType.FP64 in (source.dtype, out.dtype) or source.dtype.is_integer or out.dtype is DType.INT32
+    views = replace(recipe.views, doubles=exact)
     recipe.add(
         sum_rows,
         batch * cdiv(rows, block[0]),
-        recipe.views.view(source),
-        recipe.views.view(out),
+        views.view(source),
+        views.view(out),
         size(rows, [(source, 1)]),
         size(length, [(source, 2)]),
         *block,

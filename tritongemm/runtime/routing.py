@@ -36,7 +36,7 @@ def route(arguments: Arguments, backend: str) -> Tensor:
         with torch._C._DisableAutocast():
             return route(arguments, backend)
     tensors = _tensors(arguments)
-    traced = is_traced() or any(type(x) not in PLAIN or x.is_meta for x in tensors)
+    traced = is_traced() or _any_unusual(tensors)
     if not (traced or _wants_gradient(tensors)):
         return execution.run(arguments, backend)
     check(arguments._replace(a=as_operand(a), b=as_operand(b)))
@@ -46,8 +46,13 @@ def route(arguments: Arguments, backend: str) -> Tensor:
 
 
 def needs_torch(arguments: Arguments) -> bool:
-    """Whether autograd, autocast or a tracer has to see the call."""
-    return torch_is_watching(_wants_gradient(_tensors(arguments)))
+    """Whether autograd, autocast, a tracer or a tensor subclass has to see the call."""
+    tensors = _tensors(arguments)
+    return torch_is_watching(_wants_gradient(tensors)) or _any_unusual(tensors)
+
+
+def _any_unusual(tensors: list[Tensor]) -> bool:
+    return any(type(x) not in PLAIN or x.is_meta for x in tensors)
 
 
 def _tensors(arguments: Arguments) -> list[Tensor]:

@@ -19,7 +19,8 @@ FOLLOW_PRECISION = (torch.float32, torch.complex64)
 
 def signature(x: Tensor, address: int) -> tuple[Any, ...]:
     dtype = x.dtype
-    return x.shape, x.stride(), dtype, x.get_device(), address & 15, x.is_neg(), dtype.is_complex and x.is_conj()
+    alignment = address & 15 if address else None  # autograd's lazy zeros have no memory
+    return x.shape, x.stride(), dtype, x.get_device(), alignment, x.is_neg(), dtype.is_complex and x.is_conj()
 
 
 def _part_key(x: Any) -> Any:

@@ -26,8 +26,10 @@ def vendor_call(arguments: Arguments) -> Callable[[Arguments], Tensor] | None:
     # torch's TF32 rounds the largest finite values to Inf, so only its exact products are taken.
     if any(roundings(arguments)) or (dtype.real is DType.FP32 and torch_precision() == "tf32"):
         return None
-    if tensors.keys() <= {"a", "b", "out"}:
+    matrices = arguments.a.ndim == arguments.b.ndim == 2
+    # Where torch folds or unfolds dimensions, it resizes `out`, and so writes outside a view.
+    if tensors.keys() == {"a", "b"} or (tensors.keys() == {"a", "b", "out"} and matrices):
         return lambda call: torch.matmul(call.a, call.b, out=call.out)
-    if tensors.keys() == {"a", "b", "bias"} and arguments.a.ndim == arguments.b.ndim == 2:
+    if tensors.keys() == {"a", "b", "bias"} and matrices:
         return lambda call: F.linear(call.a, call.b.T, call.bias)
     return None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import gcd
 from typing import Any
 
@@ -57,10 +57,11 @@ class Views:
 
     target: Target
     interpreted: bool = False
+    doubles: bool = False  # the values meet fp64, which no GPU converts fp8 to or from
 
     def element(self, dtype: DType, native_fp8: bool = False) -> str:
         if dtype.bits <= 8 and not dtype.is_integer:
-            hardware = native_fp8 or (dtype is DType.E4M3 and self.target.is_hopper)
+            hardware = native_fp8 or (dtype is DType.E4M3 and self.target.is_hopper and not self.doubles)
             return ELEMENTS[dtype] if hardware and dtype.is_fp8 and not self.interpreted else "u8"
         return "i16" if dtype is DType.BF16 and self.interpreted else ELEMENTS[dtype.real]
 
@@ -119,21 +120,21 @@ class Views:
         def number(*slots: Slot) -> tuple[Number, ...]:
             return tuple(Number(slot, dtype.name) for slot in slots)
 
-        parts = 2 if out.dtype.is_complex else 1
+        parts, views = 2 if out.dtype.is_complex else 1, replace(self, doubles=dtype is tl.float64)
         return Epilogue(
-            out=self.view(out),
+            out=views.view(out),
             alpha=number(Slot.ALPHA, Slot.ALPHA_IMAGINARY)[:parts] if call.has_alpha else None,
-            **{name: self.optional(factor) for name, factor in factors.items()},
-            c=self.optional(matrices.get("c")),
+            **{name: views.optional(factor) for name, factor in factors.items()},
+            c=views.optional(matrices.get("c")),
             beta=number(Slot.BETA, Slot.BETA_IMAGINARY)[:parts] if "c" in matrices else None,
-            scale_c=self.optional(matrices.get("scale_c")),
-            bias=self.optional(matrices.get("bias")),
+            scale_c=views.optional(matrices.get("scale_c")),
+            bias=views.optional(matrices.get("bias")),
             activation=call.activation,
             activation_args=number(Slot.P, Slot.Q) if ACTIVATIONS.get(call.activation or "") else None,
-            aux=self.view(matrices["aux"]) if "aux" in matrices else None,
+            aux=views.view(matrices["aux"]) if "aux" in matrices else None,
             gradient=call.gradient,
             amax=Pointer(Slot.AMAX, "i32", multiple=4) if "amax" in matrices else None,
             gamma=number(Slot.GAMMA) if call.has_gamma else None,
-            scale_out=self.optional(matrices.get("scale_out")),
+            scale_out=views.optional(matrices.get("scale_out")),
             dtype=tl.int32 if math is DType.INT8 and out.dtype is DType.INT32 and not arithmetic else dtype,
         )
