@@ -14,7 +14,7 @@ import pytest
 from tritongemm.core import TARGETS, DType, Epilogue, Problem, ProblemType, Scale, Solution
 from tritongemm.core.arithmetic import MX
 
-SIZES = {"decode": (8, 4096, 4096), "large": (4096, 4096, 4096), "odd batch": (77, 91, 83, 300)}
+SIZES = {"decode": (8, 4096, 4096), "large": (4096,) * 3, "huge": (8192,) * 3, "odd batch": (77, 91, 83, 300)}
 WGMMA, TCGEN05, MMA = r"wgmma\.mma_async\..*\.f32\.", r"tcgen05\.mma\..*kind::", r"mma\.sync\..*\.f32\."
 AMPERE = {"bf16": MMA + "bf16", "fp8": MMA + "bf16", "tf32": MMA + "tf32", "fp32": MMA + "bf16"}
 # The instruction that is due, as a pattern. None leaves it open: there the hardware has none, or FMA is as fast.
@@ -63,6 +63,7 @@ def problem_of(target, dtype, size):
             DType.FP64,
             {"out": DType.E4M3, "epilogue": Epilogue(True, bias_dtype=DType.FP64, bias_grad="out")},
         ),
+        "gelu": (DType.BF16, {"epilogue": Epilogue(bias="n", activation="gelu")}),
         "complex64": (DType.COMPLEX64, {"epilogue": Epilogue(c=True)}),
     }[dtype]
     kind = ProblemType(stored, stored, stored if stored.bits > 8 else DType.BF16, b_along_k=True)
@@ -84,6 +85,7 @@ def compile_case(name, dtype, size, forced=None):
         kernels[compiled.name] = {
             "instructions": sorted(set(re.findall(r"\b(?:v_mfma|v_wmma|wgmma\.mma|tcgen05\.mma|mma\.)[\w.:]+", code))),
             "shared": metadata.shared,
+            "spills": sum(map(int, re.findall(r"\.vgpr_spill_count: +(\d+)", code))),
             "tensor_memory": getattr(metadata, "tmem_size", None) or 0,
             "global_scratch": getattr(metadata, "global_scratch_size", 0),
         }
@@ -141,6 +143,23 @@ def test_the_chosen_solution_compiles_to_the_matrix_instruction(compiled, target
 )
 def test_the_paths_that_only_a_gpu_runs_compile(compiled, dtype, size, solution, instruction):
     check(compiled("sm_90", dtype, size, solution), "sm_90", instruction)
+
+
+def test_gelu_does_not_spill_on_gfx942(compiled):
+    assert compiled("gfx942", "gelu", "huge")["portable_gemm"]["spills"] == 0
+
+
+@pytest.mark.parametrize(
+    ("fits", "too_tight"),
+    [
+        ("64x128x64 w4 s2 waves_per_eu=5", "64x128x64 w4 s2 waves_per_eu=6"),
+        ("256x128x32 w16 s2", "256x256x32 w16 s2"),
+    ],
+)
+def test_a_wgmma_that_ptxas_has_no_registers_for_is_rejected(compiled, fits, too_tight):
+    check(compiled("sm_90", "bf16", "large", f"portable {fits}"), "sm_90", WGMMA)
+    with pytest.raises(AssertionError, match="one wgmma needs more"):
+        compiled("sm_90", "bf16", "large", f"portable {too_tight}")
 
 
 @pytest.mark.parametrize("dtype", PREPARED)

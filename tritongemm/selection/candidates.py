@@ -75,8 +75,9 @@ def _cdna(kind: ProblemType, target: Target, searching: bool) -> Iterator[Soluti
             tile.block_m * tile.block_n * (2 if math is DType.FP64 else 1) // (tile.num_warps * target.wave_size)
         )
         plain = kind.a is kind.b and not (kind.a.is_complex or kind.a.is_packed or kind.scale_a or kind.scale_b)
-        if registers > (128 if plain and math.bits <= 32 and math is not DType.FP32 else 64):
-            continue  # these spill
+        roomy = plain and math.bits <= 32 and math is not DType.FP32 and kind.epilogue.activation != "gelu"
+        if registers > (128 if roomy else 64):
+            continue  # these spill; gelu does so since AMD's erf branches for each value
         yield (solution := replace(tile, mfma=16, kpack=kpack, waves_per_eu=2 * (tile.num_warps == 8)))
         if searching:
             yield from (replace(solution, mfma=32), replace(solution, kpack=1), replace(solution, waves_per_eu=2))

@@ -13,6 +13,7 @@ MAX_BLOCK = 512
 MAX_BLOCK_K = 1024
 MAX_SPLIT = 256
 MAX_PIECES = 64
+_BESIDE_WGMMA = 30  # the registers that ptxas needs beside one instruction's sums, which it cannot spill
 
 
 @lru_cache(maxsize=1 << 16)
@@ -121,8 +122,13 @@ def _portable(kind: ProblemType, solution: Solution, target: Target) -> str | No
     threads = solution.num_warps * target.wave_size
     registers = area * (2 if math is DType.FP64 else 1) // threads
     resident = max(threads, 4 * solution.waves_per_eu * target.wave_size)
-    if registers > min(256, target.register_bytes // 4 // resident):
+    budget = min(256, target.register_bytes // 4 // resident)
+    if registers > budget:
         return f"the sums alone take {registers} registers a thread"
+    has_wgmma = target.is_hopper and rows >= SLAB and solution.num_warps >= 4
+    has_wgmma = has_wgmma and (math not in (DType.FP32, DType.FP64) or solution.prepare == "planes")
+    if has_wgmma and min(rows * columns // threads, columns // 2, 128) + _BESIDE_WGMMA > budget // 8 * 8:
+        return f"one wgmma needs more than the {budget // 8 * 8} registers that a thread may have"
     if (solution.block_m + solution.block_n) * solution.block_k // threads > 1024:
         return "one K step loads more than 1024 elements a thread"
     return None
