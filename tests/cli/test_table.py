@@ -42,6 +42,7 @@ def test_merge_does_not_write_over_other_rows(cli, table, tmp_path):
         True,
         (64, 32, 32, 1),
     )
+    assert cli("table", "merge", table("same size.json", [(64, LARGE, "estimated")]), "--out", other).returncode == 2
     for _ in range(2):
         assert cli("table", "merge", one, other, "--out", f"{tmp_path}/new/").returncode == 0
     assert len(Table.read(tmp_path / "new" / "table.json")) == 2

@@ -110,6 +110,11 @@ def test_a_setting_that_takes_no_effect_is_named(read_text, old, new, warning):
     assert warning in found
 
 
+@pytest.mark.parametrize("comment", ["hipblaslt-bench -m 8 -n 8 -k 8", "M, N, batch, K"])
+def test_a_comment_does_not_make_a_config_another_kind_of_file(read_text, comment):
+    assert read_text(f"# {comment}\n{CONFIG}", "config.txt").groups[0].sizes == ((128, 32, 1, 64),)
+
+
 def test_two_lists_of_sizes_are_both_run(read_text):
     workload = read_text(CONFIG.replace("LibraryLogic", "        - ProblemSizes: [Exact: [1, 2, 3, 4]]\nLibraryLogic"))
     assert workload.groups[0].sizes == ((128, 32, 1, 64), (1, 2, 3, 4))

@@ -57,7 +57,11 @@ def test_a_hand_edited_shapes_file(read_text):
         CSV.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
         CSV.upper().replace(",", " , ").encode("utf-8-sig"),
         "Shapes of 2024, by layer\n\n" + CSV.replace("\n", "\n,,,\n\n") + "Total,,,,,,7\n",
-        "Problems:\n# " + CSV.replace("5\n", "5\n# n,m,k\n"),
+        "Problems:\n" + CSV.replace("5\n", "5\n# n,m,k\n"),
+        "# "
+        + CSV.replace("1,2,3,", "# k,n,m,batch,dtype,layout,calls\n3,2,1,").replace(
+            "\n32,128,64,2,fp16,TN,1", "\n64,128,32,2,fp16,TN,1"
+        ),
         "\n".join(",".join(f'"{cell}"' for cell in reversed(line.split(","))) for line in CSV.splitlines()),
     ],
 )

@@ -191,7 +191,7 @@ def test_a_wrapped_tensor_as_a_gradient_or_in_a_list(leaf):
 
 @pytest.mark.parametrize("options", [{}, {"alpha": 2.0, "activation": "silu"}])
 def test_a_vectorised_jacobian(leaf, options):
-    a, b, jacobian = leaf(3, 4), leaf(4, 2), partial(torch.autograd.functional.jacobian, partial(gemm, **options))
+    a, b, jacobian = leaf(2, 3, 4), leaf(4, 2), partial(torch.autograd.functional.jacobian, partial(gemm, **options))
     assert_close(jacobian((a, b), vectorize=True), jacobian((a, b)))
 
 
@@ -202,6 +202,12 @@ def test_fp16_gradients_keep_their_range_around_a_factor(device, name, factor, s
     out = gemm(a, b, **{name: torch.tensor(float(factor), device=device)})
     for found in torch.autograd.grad(out, (a, b), torch.full_like(out, size)):
         assert_close(found, (16 * size * factor * a.double()).half(), rtol=0, atol=0)
+
+
+def test_fp32_operands_keep_fp32_gradients_under_an_fp16_output(leaf):
+    a, b = leaf(3, 4, dtype=torch.float32), leaf(4, 2, dtype=torch.float32)
+    (found,) = torch.autograd.grad(gemm(a, b, out_dtype=torch.float16, scale_out=0.5).sum(), a)
+    assert_close(found, 0.5 * b.sum(1).expand(3, 4))
 
 
 def test_gradients_with_a_precision_that_rounds_nothing_and_a_vector_alpha(leaf):

@@ -87,3 +87,11 @@ def test_a_torch_without_guards_takes_the_general_way(known, monkeypatch):
     plans.clear()
     monkeypatch.setattr(shortcuts, "_Guards", None)
     assert torch.equal(gemm(*known), known[0] @ known[1])
+
+
+@pytest.mark.parametrize("options", [{}, {"alpha": 2.0}])
+def test_lazy_zeros_and_their_slices_share_no_plan_with_real_tensors(known, options):
+    a, b = known
+    zeros = torch._efficientzerotensor((32, 16), device=a.device)
+    for x, due in [(a, a @ b), (zeros[:16], 0 * a), (zeros[16:], 0 * a)] * 2:
+        assert torch.equal(tritongemm.gemm(x, b, backend="triton", **options), options.get("alpha", 1) * due)

@@ -1,6 +1,7 @@
 """What a later run does to the results that a folder already holds."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +11,7 @@ from tritongemm.core.results import read_rows
 from tritongemm.formats.workload import Group
 from tritongemm.report import load_results, write_report
 from tritongemm.selection.table import Stamp, Table
+from tritongemm.tune import journal
 from tritongemm.tune.folder import Folder
 from tritongemm.tune.rows import Item, rows_of
 from tritongemm.tune.tasks import Outcome, Trial
@@ -39,16 +41,38 @@ def test_another_files_slower_winner_leaves_the_faster_one(run):
     assert run("b.yaml:4", SLOW) == (FAST.solution, [("a.yaml:4", "ok"), ("b.yaml:4", "ok")])
 
 
+def test_the_same_file_by_another_path_replaces_its_rows_and_its_winner(run):
+    source = f"{Path('a.yaml').absolute()}:7"
+    assert run(source, SLOW) == (SLOW.solution, [(source, "ok")])
+
+
+def test_a_measurement_ends_other_files_estimates(run, tmp_path):
+    (path := tmp_path / "results.csv").write_text(path.read_text().replace("measured", "estimated"))
+    assert run("b.yaml:4", SLOW) == (SLOW.solution, [("b.yaml:4", "ok")])
+
+
+def test_the_journal_does_not_bring_back_a_winner_that_proved_wrong(tmp_path):
+    def resumed():
+        return journal.read(tmp_path, journal.index(tmp_path), "first")
+
+    journal.append(tmp_path, "first", won := Outcome(LINEAR.key, SIZE, (FAST,), FAST.solution, "measured"))
+    assert resumed() == won
+    journal.append(tmp_path, "second", replace(won, trials=(Trial(FAST.solution, "wrong"),), winner=None))
+    assert resumed() is None
+    journal.append(tmp_path, "first", won)
+    assert resumed() == won
+
+
 def test_retune_replaces_it(run):
     assert run("b.yaml:4", SLOW, retune=True) == (SLOW.solution, [("b.yaml:4", "ok")])
 
 
 def test_a_time_from_another_triton_does_not_stand(run):
-    assert run("a.yaml:9", SLOW, triton="3.7.0") == (SLOW.solution, [("a.yaml:9", "ok")])
+    assert run("b.yaml:4", SLOW, triton="3.7.0")[0] == SLOW.solution
 
 
 def test_a_winner_that_is_timed_again_and_loses_is_replaced(run):
-    assert run("a.yaml:4", SLOW, replace(FAST, time_us=9.0))[0] == SLOW.solution
+    assert run("b.yaml:4", SLOW, replace(FAST, time_us=9.0))[0] == SLOW.solution
 
 
 def test_a_failed_attempt_erases_nothing(run):
@@ -68,9 +92,9 @@ def test_a_run_with_no_gpu_leaves_measurements_alone(run, trial):
 
 def test_an_added_column_stays_and_blank_rows_go(run, tmp_path):
     header, row = (path := tmp_path / "results.csv").read_text().splitlines()
-    path.write_text(f"{header},note\n,,,\n{row},ship this\n")
-    run("b.yaml:4", SLOW)
-    assert [row["note"] for row in read_rows(path)] == ["ship this", ""]
+    path.write_text(f"{header},note\n,,,\n{row},-5.5\n")
+    run("a.yaml:4", FAST, SLOW)
+    assert [line.rpartition(",")[2] for line in path.read_text().splitlines()] == ["note", "-5.5", ""]
 
 
 @pytest.mark.parametrize(

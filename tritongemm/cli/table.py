@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Set
 from pathlib import Path
 from typing import Annotated
 
@@ -41,12 +41,16 @@ def _stamp(table: Table) -> str:
     return printable(f"{architecture}, {cus} CUs, Triton {triton}, tritongemm {version}")
 
 
-def _write(table: Table, out: str, read: Iterable[tuple[str, Size]]) -> None:
-    """A table that is there is replaced only if each of its rows is among those that were `read`."""
+def _destination(out: str, read: Set[tuple[tuple[str, Size], Row]]) -> Path:
+    """A table that is there may be replaced only if each of its rows is among those that were `read`."""
     path = Path(out, TABLE) if Path(out).is_dir() or out.endswith("/") else Path(out)
+    if path.exists() and path.stat().st_size and (lost := _rows(Table.read(path)).items() - read):
+        raise InputError(f"{path} has {len(lost)} other rows, which would be lost; merge it in, or delete it")
+    return path
+
+
+def _write(table: Table, path: Path) -> None:
     try:
-        if path.exists() and path.stat().st_size and (lost := _rows(Table.read(path)).keys() - read):
-            raise InputError(f"{path} has {len(lost)} other rows, which would be lost; merge it in, or delete it")
         path.parent.mkdir(parents=True, exist_ok=True)
         table.write(path)
     except OSError as error:
@@ -78,11 +82,12 @@ def merge(
 ) -> None:
     """Join tables. A later row replaces an earlier one, except that an estimate never replaces a measurement."""
     merged, *others = map(Table.read, tables)
+    path = _destination(out, {row for table in (merged, *others) for row in _rows(table).items()})
     for other in others:
         merged.merge(other)
         if other.stamp != merged.stamp:
             say("warning", f"{other.path} was tuned for {_stamp(other)}; the merged table keeps the first one's stamp")
-    _write(merged, out, _rows(merged))
+    _write(merged, path)
 
 
 @app.command()
@@ -122,6 +127,8 @@ def verify(
 ) -> None:
     """Compile, validate and time each winner again. The exit status is 1 unless all are right and as fast as before."""
     loaded = Table.read(table)
+    if out:
+        _destination(out, _rows(loaded).items())  # before the work, and again after it
     with Reporter("verifying") as reporter, Session(cluster, time_limit, jobs) as session:
         findings, renewed = verifying.verify(loaded, tolerance, session, reporter)
     if faults := [each for each in findings if each.verdict != "ok"]:
@@ -135,5 +142,5 @@ def verify(
     counts = Counter(each.verdict for each in findings)
     print(", ".join([f"{len(findings)} rows", *(f"{count} {verdict}" for verdict, count in counts.items())]))
     if out:
-        _write(renewed, out, _rows(loaded))
+        _write(renewed, _destination(out, _rows(loaded).items()))
     raise typer.Exit(1 if faults else 0)

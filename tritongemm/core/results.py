@@ -81,7 +81,7 @@ def write_rows(path: str | os.PathLike[str], rows: Sequence[Mapping[str, Any]]) 
     writer = csv.DictWriter(text, dict.fromkeys(chain(COLUMNS, *rows)))
     writer.writeheader()
     for row in rows:
-        writer.writerow({name: quoted(value) if isinstance(value, str) else value for name, value in row.items()})
+        writer.writerow({name: quoted(x) if name in COLUMNS and isinstance(x, str) else x for name, x in row.items()})
     write_atomically(path, text.getvalue())
 
 
@@ -91,14 +91,15 @@ def _value(kind: type, cell: str) -> Any:
     return None if not cell else cell.lower() == "true" if kind is bool else kind(cell)
 
 
-def _row(cells: Mapping[str, str], kinds: Mapping[str, type]) -> dict[str, Any]:
+def _row(cells: Mapping[str, str]) -> dict[str, Any]:
     if cells["status"] not in STATUSES:
         raise ValueError(f"this row is no result: its status is none of {', '.join(STATUSES)}")
-    return {name: _value(kind, cells.get(name) or "") for name, kind in kinds.items()}
+    added = {name: cell or "" for name, cell in cells.items() if name and name not in COLUMNS}
+    return {name: _value(kind, cells.get(name) or "") for name, kind in COLUMNS.items()} | added
 
 
 def read_rows(path: str | os.PathLike[str]) -> list[dict[str, Any]]:
-    """Each row, with every column of COLUMNS in its type, and as text any column that was added."""
+    """Each row, with every column of COLUMNS in its type, and any that a user added as it stands."""
     try:
         with open(path, encoding="utf-8-sig", newline="") as file:
             reader = csv.DictReader(file)
@@ -107,9 +108,8 @@ def read_rows(path: str | os.PathLike[str]) -> list[dict[str, Any]]:
                     f"{path}: its first line must name source, solution and status, with commas between the columns. "
                     "If a spreadsheet saved it, save it with commas, not semicolons or tabs, and with no title line"
                 )
-            kinds = dict.fromkeys(filter(None, reader.fieldnames or ()), str) | COLUMNS
             try:
-                return [_row(cells, kinds) for cells in reader if any(cells.values())]
+                return [_row(cells) for cells in reader if any(cells.values())]
             except ValueError as error:
                 raise InputError(f"{path}:{reader.line_num}: {error}") from None
     except (OSError, csv.Error, UnicodeError) as error:

@@ -22,9 +22,9 @@ _PAIRS = {
     "bench": re.compile(r"(?<!\S)--?([a-z]\w*)(?:[=\s]+(?!--?[a-z])(\S+))?"),
     "profile": re.compile(r"\b(\w+)[\"']?:\s*[\"']?([^,\"'}\s]*)"),
 }
-_OTHER_ROUTINE = re.compile(r"(?: -f|function)\W")
+_OTHER_ROUTINE = re.compile(r"(?: -f|-function)[ =]|function\W?:")
 _CALL_COUNT = re.compile(r"call_count\W{1,4}(?<!-)(\d{1,18})\b")
-_IDLE = re.compile(r"(?:alpha|solution_index)[ =:]+-?\d[-+.\de]*")
+_IDLE = re.compile(r"(?:alphai?|solution_index)[ =:]+-?\d[-+.\de]*")
 _FUNCTION = re.compile(r"matmul|(?:rocblas_)?([hsdcz])?gemm(_strided)?(_batched)?(?:_ex3?)?(?:_64)?")
 _TUNABLE = re.compile(
     r"(?P<op>gemm|gemmandbias|gemmstridedbatched|scaledgemm)tunableop_(?P<types>[\w:<>]{1,200})_[nt]{2}\W+"
@@ -90,12 +90,13 @@ def _distinct_calls(lines: Iterable[str], found: Findings) -> Repeats:
     distinct, last = Repeats(found.file), None
     for line_number, line in enumerate(lines, 1):
         match = CALL.search(line)
-        counted = match and _counted(line[match.start() if match.lastgroup else 0 :], match.lastgroup)
+        text = line[match.start() :] if match and match.lastgroup else line
+        counted = match and _counted(text, match.lastgroup)
         if not counted:
             found.passed_over += not line.isspace()
             continue
         call, calls = counted
-        if last and not line.endswith("\n") and _stops_early(call, last):
+        if last and not line.endswith("\n") and _stops_early(text, call[1], last):
             cause = "the last line stops before the one above it does, and is cut short; if not, end it with a newline"
             found.errors.append(InputError(f"{found.file}:{line_number}: {cause}"))
             break
@@ -116,13 +117,14 @@ def _counted(text: str, form: str | None) -> tuple[Line, int] | None:
     return (entry[0] if entry else _IDLE.sub("alpha", text), form), calls
 
 
-def _stops_early(line: Line, other: Line) -> bool:
+def _stops_early(line: str, form: str | None, above: Line) -> bool:
     """A library logs the same arguments in the same order each time, and a killed program leaves a part of them."""
-    names, others = (
-        " ".join(name for name, _ in _PAIRS[form].findall(text)) if form else re.sub(r"\d+", "", text)
-        for text, form in (line, other)
-    )
-    return line[1] == other[1] and others.startswith(names) and names != others
+    if form != above[1] or form == "profile":
+        return False
+    if form is None:
+        return "_ld_" in above[0] and "_ld_" not in line and line.count(",") < 2
+    names, others = (" ".join(name for name, _ in _PAIRS[form].findall(text)) for text in (line.lower(), above[0]))
+    return others.startswith(names) and names != others
 
 
 def _arguments(text: str, form: str | None) -> Call:

@@ -21,7 +21,7 @@ from tritongemm.formats.workload import Workload
 YAML_SUFFIXES = (".yaml", ".yml")
 SUFFIXES = (*YAML_SUFFIXES, ".csv", ".tsv", ".log", ".txt")  # of the files that are taken from a folder
 _HEAD_BYTES = 1 << 16
-_YAML_START = re.compile(r"^(BenchmarkProblems|GlobalParameters|problems):[ \t]*([#\[{&]|\r?$)", re.I | re.M)
+_YAML_START = re.compile(r"^(BenchmarkProblems|GlobalParameters|problems):", re.I | re.M)
 _LIBRARY_LOGIC = re.compile(r"^LibraryLogic:.*?(?=^\w|\Z)", re.I | re.M | re.S)
 _PROFILE_START = re.compile(r"^- *\{[^{}\n]{0,200}function\W", re.M)
 
@@ -69,8 +69,8 @@ def architectures(paths: Iterable[str | Path]) -> list[str]:
     for file in (file for path in paths for file in _files(Path(path)) if os.path.isfile(file)):
         with suppress(InputError), _opened(file) as (stream, head):
             if _is_yaml(file, head) and "architecturename" in (text := _whole(stream, str(file))).lower():
-                section = _LIBRARY_LOGIC.search(text)  # it is all that need be parsed, unless it has an alias
-                part = section[0] if section and "*" not in section[0] else text
+                part = "".join(_LIBRARY_LOGIC.findall(text))  # it is all that need be parsed, unless it has an alias
+                part = part if part and "*" not in part else text
                 names.append(config.architecture(document.load(part, str(file))))
     return list(dict.fromkeys(filter(None, names)))
 
@@ -138,9 +138,10 @@ def _opened(path: Path) -> Iterator[tuple[TextIO, str]]:
 
 
 def _is_yaml(path: Path, head: str) -> bool:
-    if path.suffix.lower() in YAML_SUFFIXES:
-        return bool(_YAML_START.search(head)) or not _PROFILE_START.search(head)
-    return bool(_YAML_START.search(head)) and not (_is_csv(path, head) or logs.CALL.search(head))
+    suffix, sections = path.suffix.lower(), {name.lower() for name in _YAML_START.findall(head)}
+    if suffix in (".csv", ".tsv", ".log"):
+        sections.discard("problems")  # there it is a title
+    return bool(sections) or (suffix in YAML_SUFFIXES and not _PROFILE_START.search(head))
 
 
 def _is_csv(path: Path, head: str) -> bool:

@@ -114,9 +114,10 @@ def _distinct_rows(lines: Iterable[str], found: Findings) -> Repeats:
         if not line.strip(_DELIMITERS + '" \n'):
             continue
         comment = _COMMENT.match(line)
-        # A comment can be the first header, as numpy writes it, but not a later one.
+        # numpy writes a header as a comment. Below a plain header, a comment is none.
         if "k" in line.lower() and not (headed and comment) and (header := csv_layout(line)):
-            delimiter, columns, headed = header[0], _columns(header[1], f"{found.file}:{number}", found), True
+            delimiter, columns = header[0], _columns(header[1], f"{found.file}:{number}", found)
+            headed = not comment
             continue
         delimiter = delimiter or _bare_delimiter(line)
         try:

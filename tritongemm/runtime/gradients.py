@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from math import prod
 from typing import Any, NamedTuple
 
 import torch
@@ -95,7 +96,7 @@ def gradients(
     arguments = arguments._replace(precision=_precision(arguments, forms))
     if grad is not None:
         _refuse_roundings(forms, needs, grad)
-        arguments, grad = _with_range_for_factors(arguments, grad)
+        arguments, grad = _with_range_for_factors(arguments, forms, grad)
         grad = _before_activation(arguments, aux, grad)
     if aux_grad is not None:
         grad = aux_grad if grad is None else grad + aux_grad
@@ -116,13 +117,14 @@ def gradients(
     return found
 
 
-def _with_range_for_factors(arguments: Arguments, grad: Tensor) -> tuple[Arguments, Tensor]:
+def _with_range_for_factors(arguments: Arguments, forms: Forms, grad: Tensor) -> tuple[Arguments, Tensor]:
     """Some factors multiply before or after a product, where fp16's range is too small. TF32 has as many digits."""
     factors = arguments.alpha, arguments.scale_a, arguments.scale_b
     if grad.dtype is not torch.float16 or (arguments.scale_out is None and not any(map(torch.is_tensor, factors))):
         return arguments, grad
     a, b = (x.float() if getattr(x, "dtype", None) is torch.float16 else x for x in arguments[:2])
-    return arguments._replace(a=a, b=b, precision=arguments.precision or "tf32"), grad.float()
+    narrow = max(forms.a_dtype.itemsize, forms.b_dtype.itemsize) <= 2
+    return arguments._replace(a=a, b=b, precision="tf32" if narrow else arguments.precision), grad.float()
 
 
 def _times(grad: Tensor, factor: Any, arguments: Arguments) -> Tensor:
@@ -151,6 +153,10 @@ def _scaled(name: str, x: Any, scale: Any, dtype: torch.dtype) -> Any:
         return x
     wide = torch.promote_types(dtype, torch.float32)
     return (values_of(as_operand(x), wide) * spread_scale(name, scale, x.shape[-2:], wide)).to(dtype)
+
+
+def as_rows(x: Tensor) -> Tensor:
+    return x.reshape(prod(x.shape[:-1]), x.shape[-1])  # batched gradients have no `flatten`
 
 
 def _adjoint(x: Any) -> Any:
@@ -197,7 +203,7 @@ def _b_gradient(a: Any, grad: Tensor, offsets: Tensor | None, forms: Forms, opti
         sums = torch.ops.tritongemm.group_products(a, grad, offsets, options["precision"], options["backend"])
         return sums * options["alpha"] if "alpha" in options else sums
     if forms.b_ndim <= 2 < forms.a_ndim:
-        a, grad = a.flatten(0, -2), grad.flatten(0, -2)  # the batch shares b, so it is summed over as K
+        a, grad = as_rows(a), as_rows(grad)  # the batch shares b, so it is summed over as K
     if forms.b_along_k:
         return dispatch.gemm(grad.mT, a.conj(), out_dtype=forms.b_dtype, **options).mT
     return dispatch.gemm(a.mH, grad, out_dtype=forms.b_dtype, **options)

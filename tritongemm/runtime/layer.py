@@ -38,7 +38,7 @@ def as_linear(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def over_rows(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-    return x.flatten(0, -2).T, y.flatten(0, -2)
+    return gradients.as_rows(x).T, gradients.as_rows(y)
 
 
 def backward_products(form: Form, x: Tensor, y: Tensor, grad: Tensor) -> tuple[tuple[Form, Tensor, Tensor], ...]:

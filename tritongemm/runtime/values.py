@@ -19,7 +19,7 @@ FOLLOW_PRECISION = (torch.float32, torch.complex64)
 
 def signature(x: Tensor, address: int) -> tuple[Any, ...]:
     dtype = x.dtype
-    alignment = address & 15 if address else None  # autograd's lazy zeros have no memory
+    alignment = None if x._is_zerotensor() else address & 15  # autograd's lazy zeros have no memory
     return x.shape, x.stride(), dtype, x.get_device(), alignment, x.is_neg(), dtype.is_complex and x.is_conj()
 
 

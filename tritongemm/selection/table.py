@@ -127,9 +127,12 @@ def _parse(data: Any, file: Path) -> Table:
         raise ValueError(f"its columns must be {', '.join(_COLUMNS)}")
     table = Table(Stamp(*(stamp[name] for name in Stamp._fields)), path=file)
     for name, rows in types.items():
-        key = type_from_key(name).key
-        for row in rows:
-            table.add(key, *_parse_row(name, row))
+        key, parsed = type_from_key(name).key, [_parse_row(name, row) for row in rows]
+        if key not in table.grids and len(grid := dict(parsed)) == len(parsed):
+            table.grids[key] = grid
+        else:
+            for size, row in parsed:
+                table.add(key, size, row)
     return table
 
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Collection, Hashable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -47,46 +49,28 @@ class Folder:
             journal.append(self.path, key, outcome)
 
     def write(self, outcomes: Collection[Outcome], finished: Rows, unfinished: Rows) -> int:
-        """Returns how many of the winners lost to a row that the table had."""
+        """Returns how many of the winners lost to one that the table had."""
         with self.lock:
-            kept = self._write_table(outcomes)
-            self._write_rows(finished, unfinished)
+            old = self._rows()
+            if not self.measuring:
+                measured = {row["problem"] for row in old if row["timing"] == "measured"}
+                finished = [row for row in finished if row["problem"] not in measured]
+            standing = self._standing(old, finished)
+            kept = self._write_table(outcomes, {_entry(row) for row in standing if row["winner"]})
+            known = {row["problem"] for row in standing + finished}
+            unfinished = [row for row in unfinished if row["problem"] not in known]
+            results.write_rows(self.path / results.FILE, standing + _with_added_cells(finished, old) + unfinished)
         return kept
 
-    def _write_table(self, outcomes: Collection[Outcome]) -> int:
-        table, new, kept = self._table(), Table(self.stamp), 0
-        statuses: dict[tuple[str, Size, Solution], str] = {}
-        for outcome in sorted(outcomes, key=lambda each: -each.row.time_us if each.row else 0):
-            statuses |= {(outcome.key, outcome.size, trial.solution): trial.status for trial in outcome.trials}
-            if row := outcome.row:
-                new.add(outcome.key, outcome.size, row)  # where two share a size, the faster stays
-        for key, size in {(outcome.key, outcome.size) for outcome in outcomes}:
-            old, row = table.grids.get(key, {}).get(size), new.grids.get(key, {}).get(size)
-            if old is None or (old.timing == "measured" and not self.measuring):
-                continue
-            status, comparable = statuses.get((key, size, old.solution)), table.stamp == self.stamp and not self.retune
-            if status == "wrong":
-                del table.grids[key][size]
-            elif row and comparable and not status and old.timing == row.timing and old.time_us < row.time_us:
-                new.grids[key][size], kept = old, kept + 1
-        table.merge(new)
-        # While any row from an older Triton is left, the table keeps its stamp, and so still warns when it is loaded.
-        if len(table) == len(new) and all(table.grids[key] == grid for key, grid in new.grids.items()):
-            table.stamp = self.stamp
-        table.write(self.path / TABLE)
-        return kept
-
-    def _write_rows(self, finished: Rows, unfinished: Rows) -> None:
-        """A problem's new rows replace those from the same file, but an attempt with no winner erases no time."""
+    def _standing(self, old: Rows, finished: Rows) -> Rows:
+        """The rows that stay: a problem's from other files, and the times that an attempt with no winner lacks."""
+        resolved = cache(os.path.realpath)
 
         def contest(row: dict[str, Any]) -> Hashable:
-            return row["problem"], self.retune or row["source"].rpartition(":")[0]  # a group's line can move
+            return row["problem"], self.retune or resolved(row["source"].rpartition(":")[0])  # a group's line can move
 
-        old = self._rows()
-        if not self.measuring:
-            measured = {row["problem"] for row in old if row["timing"] == "measured"}
-            finished = [row for row in finished if row["problem"] not in measured]
         tried, won = set(map(contest, finished)), {contest(row) for row in finished if row["winner"]}
+        timings = {row["problem"]: row["timing"] for row in finished if row["winner"]}
         wrong = {(row["problem"], row["solution"]) for row in finished if row["status"] == "wrong"}
         rows = [
             row
@@ -94,6 +78,44 @@ class Folder:
             if (contest(row) not in tried or (row["timing"] and contest(row) not in won))
             and (row["problem"], row["solution"]) not in wrong
         ]
-        known = {row["problem"] for row in rows + finished}
-        unfinished = [row for row in unfinished if row["problem"] not in known]
-        results.write_rows(self.path / results.FILE, rows + finished + unfinished)
+        # Beside a new winner, another file's rows stay only if they have a winner with the same kind of time.
+        rivals = {contest(row) for row in rows if row["winner"] and row["timing"] == timings.get(row["problem"])}
+        return [row for row in rows if row["problem"] not in timings or contest(row) in rivals]
+
+    def _write_table(self, outcomes: Collection[Outcome], standing: Collection[tuple[str, Size, str]]) -> int:
+        table, new, kept = self._table(), Table(self.stamp), 0
+        statuses: dict[tuple[str, Size, str], str] = {}
+        for outcome in sorted(outcomes, key=lambda each: -each.row.time_us if each.row else 0):
+            statuses |= {(outcome.key, outcome.size, str(trial.solution)): trial.status for trial in outcome.trials}
+            if row := outcome.row:
+                new.add(outcome.key, outcome.size, row)  # where two share a size, the faster stays
+        for key, size in {(outcome.key, outcome.size) for outcome in outcomes}:
+            old, row = table.grids.get(key, {}).get(size), new.grids.get(key, {}).get(size)
+            if old is None or (old.timing == "measured" and not self.measuring):
+                continue
+            entry, comparable = (key, size, str(old.solution)), table.stamp == self.stamp and not self.retune
+            if statuses.get(entry) == "wrong":
+                del table.grids[key][size]
+            elif row and comparable and entry in standing and entry not in statuses and old.timing == row.timing:
+                new.grids[key][size] = min(row, old, key=lambda each: each.time_us)
+                kept += old.time_us < row.time_us
+        table.merge(new)
+        # While any row from an older Triton is left, the table keeps its stamp, and so still warns when it is loaded.
+        if len(table) == len(new) and all(table.grids[key] == grid for key, grid in new.grids.items()):
+            table.stamp = self.stamp
+        table.write(self.path / TABLE)
+        return kept
+
+
+def _entry(row: dict[str, Any]) -> tuple[str, Size, str]:
+    """A row's type, size and solution, as the table has them."""
+    m, n = (row["n"], row["m"]) if row["blas_axes"] else (row["m"], row["n"])
+    return row["problem_type"], (m, n, row["k"], row["batch"]), row["solution"]
+
+
+def _with_added_cells(rows: Rows, old: Rows) -> Rows:
+    """What a user wrote in columns of their own stays with its problem and solution."""
+    names = [name for name in (old[0] if old else ()) if name not in results.COLUMNS]
+    cells = {(row["problem"], row["solution"]): row for row in old if any(row[name] for name in names)}
+    blank = dict.fromkeys(names, "")
+    return [row | {x: cells.get((row["problem"], row.get("solution", "")), blank)[x] for x in names} for row in rows]

@@ -16,7 +16,7 @@ from tritongemm.core import Solution
 from tritongemm.tune.tasks import Facts, Machine, Outcome, Task, Trial, Vendor, digest
 
 FILE = "journal.jsonl"
-_KEY = re.compile(rb'{"task": "(\w+)"')
+_KEY = re.compile(rb'{"(?:task|wrong)": "(\w+)"')
 _DECIDING = ("core", "kernels", "runtime", "selection", "tune")  # the packages whose code decides an outcome
 
 
@@ -33,13 +33,18 @@ def key_of(task: Task, machine: Machine) -> str:
 
 def append(folder: Path, key: str, outcome: Outcome) -> None:
     """Call it with the folder locked. A problem with no winner, or one that met a full disk, is left to try again."""
-    if outcome.winner is None or any(os.strerror(errno.ENOSPC) in trial.reason for trial in outcome.trials):
-        return
-    trials = [vars(trial) | {"solution": str(trial.solution)} for trial in outcome.trials]
-    record = {"task": key, **asdict(outcome), "trials": trials, "winner": str(outcome.winner)}
+    records: list[Any] = [{"wrong": _verdict(outcome, x.solution)} for x in outcome.trials if x.status == "wrong"]
+    if outcome.winner and not any(os.strerror(errno.ENOSPC) in trial.reason for trial in outcome.trials):
+        trials = [vars(trial) | {"solution": str(trial.solution)} for trial in outcome.trials]
+        records.append({"task": key, **asdict(outcome), "trials": trials, "winner": str(outcome.winner)})
     with (folder / FILE).open("a", encoding="ascii") as file:
         # The line break comes first, so that a record which was cut short does not spoil the next.
-        file.write("\n" + json.dumps(record))
+        file.writelines("\n" + json.dumps(record) for record in records)
+
+
+def _verdict(outcome: Outcome, solution: Solution | None) -> str:
+    """The key of a record that voids the earlier ones in which this solution won."""
+    return digest(outcome.key, outcome.size, outcome.timing, solution)
 
 
 def index(folder: Path) -> dict[str, int]:
@@ -53,13 +58,14 @@ def index(folder: Path) -> dict[str, int]:
     return starts
 
 
-def read(folder: Path, start: int) -> Outcome | None:
-    """None for a record that was cut short."""
+def read(folder: Path, starts: dict[str, int], key: str) -> Outcome | None:
+    """None for a record that was cut short, or whose winner has since given a wrong result."""
     with (folder / FILE).open("rb") as file, suppress(ValueError, TypeError, KeyError, AttributeError):
-        file.seek(start)
+        file.seek(starts[key])
         record = json.loads(file.readline())
         del record["task"]
-        return _outcome(record)
+        outcome = _outcome(record)
+        return outcome if starts.get(_verdict(outcome, outcome.winner), 0) <= starts[key] else None
     return None
 
 

@@ -156,7 +156,7 @@ def run(options: Options, listener: Listener) -> Summary:
     left = (items[index] for index, key in sorted(keys.items()) if key not in done)
     unfinished = [row for item in left for row in unfinished_rows(item, target, reason)]
     if kept := folder.write(done.values(), finished, unfinished):
-        listener.say("note", f"for {kept} problems the table keeps an earlier, faster winner; --retune replaces it")
+        listener.say("note", f"for {kept} problems the table keeps another file's faster winner; --retune replaces it")
     with folder.lock:
         write_report(folder.path)
     if session.log:
@@ -177,7 +177,7 @@ def _take_on(
     for index in sorted(range(len(items)), key=lambda index: -_weight(items[index], target)):
         task = _task(items[index], target, options.search, depth)
         keys[index] = key = journal.key_of(task, machine)
-        if key in known and (outcome := journal.read(folder.path, known[key])):
+        if key in known and (outcome := journal.read(folder.path, known, key)):
             done[key] = outcome
         else:
             tasks[key] = task
@@ -227,4 +227,7 @@ def tune(*paths: PathLike, shapes: Sequence[str | Sequence[int]] = (), **options
     for error in summary.errors:
         warnings.warn(str(error), stacklevel=2)
     frame = load_results(summary.folder)
-    return frame[frame.problem.isin({row["problem"] for row in summary.rows})].reset_index(drop=True)
+    # Another file's rows stand in only where this run's were not kept, as an estimate is not beside a measurement.
+    frame = frame[frame.problem.isin({row["problem"] for row in summary.rows})]
+    own = frame.source.isin({row["source"] for row in summary.rows})
+    return frame[own | ~frame.problem.isin(frame.problem[own])].reset_index(drop=True)

@@ -90,7 +90,8 @@ def problem_types(block: Section, runs: Section, beta: float, target: Target, wa
     out = DType.FP32 if out is DType.TF32 else out
     if out.is_packed:
         raise Unsupported(f"DestDataType {out}")
-    if block["ComputeDataType"].read(_dtype, target, default=out).real is DType.FP64 is not a.multiplied.real:
+    sums = _TYPES.get(str(block["ComputeDataType"].plain()).lower(), a.multiplied)
+    if sums.real is DType.FP64 and a.multiplied.real is not DType.FP64:
         raise Unsupported("an fp64 ComputeDataType on narrower operands")
     if len({a.stored.is_complex, b.stored.is_complex, out.is_complex}) > 1:
         raise block["DataType"].error("complex and real types cannot be mixed")
