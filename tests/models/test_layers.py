@@ -157,3 +157,13 @@ def test_nothing_compiles_after_warm_up():
     for tokens in range(1, 71):
         step(model, torch.randn(1, tokens, 256, device="cuda", dtype=torch.bfloat16, requires_grad=True))
     assert binding.loaded_kernels() == loaded
+
+
+@pytest.mark.parametrize("requires_grad", [False, True])
+@pytest.mark.parametrize("activation", [None, "relu"])
+def test_a_bad_weight_is_named(device, requires_grad, activation):
+    x = torch.ones(2, 4, device=device, requires_grad=requires_grad)
+    with pytest.raises(ValueError, match=r"weight has the shape \(2, 3, 4\)"):
+        linear(x, x.new_ones(2, 3, 4), activation=activation)
+    with pytest.raises(TypeError, match="weight must be a Tensor, not list"):
+        linear(x, [1.0], activation=activation)

@@ -23,15 +23,11 @@ def linear(
     backend: str = "auto",
 ) -> Tensor:
     """activation(F.linear(input, weight, bias)), in one kernel. The options are `gemm`'s."""
-    if not isinstance(weight, Tensor):
-        raise TypeError(f"weight must be a Tensor, not {type(weight).__name__}")
-    if weight.ndim > 2:
-        raise ValueError(f"weight has the shape {tuple(weight.shape)}, but must be (out_features, in_features)")
     if not is_compiling():
         found = layer(as_linear, input, weight, bias, Options(activation, None, precision, backend))
         if found is not None:
             return found
-    return gemm(input, weight.t(), bias=bias, activation=activation, precision=precision, backend=backend)
+    return gemm(*as_linear(input, weight), bias=bias, activation=activation, precision=precision, backend=backend)
 
 
 class Swapped(nn.Module):

@@ -53,7 +53,7 @@ def explain(
     """
     check_names("explain", options)
     arguments = Arguments(as_operand(a), as_operand(b), c, **options)
-    call = call_of(arguments if arguments.offsets is None else by_group(arguments))
+    call = call_of(by_group(arguments))
     check_backend(backend)
     if target is None:
         elsewhere = arguments.a.device.type != "cuda" and torch.cuda.is_available()

@@ -37,9 +37,10 @@ def grouped_gemm(
 def by_group(arguments: Arguments) -> Arguments:
     """Give a bias or a scale of b that has the groups in front all three dimensions, as the rest of a call takes it."""
     bias, scale, offsets = arguments.bias, arguments.scale_b, arguments.offsets
+    if not isinstance(offsets, Tensor):
+        return arguments
     if isinstance(bias, Tensor) and bias.ndim == 2:
         bias = bias[:, None]
-    if isinstance(scale, Tensor) and isinstance(offsets, Tensor) and scale.ndim in (1, 2) and scale.numel() > 1:
-        if scale.shape[:1] == offsets.shape:
-            scale = scale[:, None] if scale.ndim == 2 else scale[:, None, None]
+    if isinstance(scale, Tensor) and scale.ndim in (1, 2) and scale.numel() > 1 and scale.shape[:1] == offsets.shape:
+        scale = scale[:, None] if scale.ndim == 2 else scale[:, None, None]
     return arguments._replace(bias=bias, scale_b=scale)

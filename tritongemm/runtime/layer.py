@@ -34,6 +34,10 @@ def as_given(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def as_linear(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    if not isinstance(weight, Tensor):
+        raise TypeError(f"weight must be a Tensor, not {type(weight).__name__}")
+    if weight.ndim > 2:
+        raise ValueError(f"weight has the shape {tuple(weight.shape)}, but must be (out_features, in_features)")
     return x, weight.t()
 
 

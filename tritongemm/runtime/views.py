@@ -57,7 +57,7 @@ class Views:
 
     target: Target
     interpreted: bool = False
-    doubles: bool = False  # the values meet fp64, which no GPU converts fp8 to or from
+    doubles: bool = False  # the values meet fp64, which Triton does not convert fp8 to or from on sm_90
 
     def element(self, dtype: DType, native_fp8: bool = False) -> str:
         if dtype.bits <= 8 and not dtype.is_integer:

@@ -77,7 +77,7 @@ def _cdna(kind: ProblemType, target: Target, searching: bool) -> Iterator[Soluti
         plain = kind.a is kind.b and not (kind.a.is_complex or kind.a.is_packed or kind.scale_a or kind.scale_b)
         roomy = plain and math.bits <= 32 and math is not DType.FP32 and kind.epilogue.activation != "gelu"
         if registers > (128 if roomy else 64):
-            continue  # these spill; gelu does so since AMD's erf branches for each value
+            continue  # these spill
         yield (solution := replace(tile, mfma=16, kpack=kpack, waves_per_eu=2 * (tile.num_warps == 8)))
         if searching:
             yield from (replace(solution, mfma=32), replace(solution, kpack=1), replace(solution, waves_per_eu=2))

@@ -129,7 +129,7 @@ def _parse(data: Any, file: Path) -> Table:
     for name, rows in types.items():
         key, parsed = type_from_key(name).key, [_parse_row(name, row) for row in rows]
         if key not in table.grids and len(grid := dict(parsed)) == len(parsed):
-            table.grids[key] = grid
+            table.grids[key] = grid  # nothing repeats, and this is quicker than adding each row
         else:
             for size, row in parsed:
                 table.add(key, size, row)

@@ -84,6 +84,7 @@ class Folder:
 
     def _write_table(self, outcomes: Collection[Outcome], standing: Collection[tuple[str, Size, str]]) -> int:
         table, new, kept = self._table(), Table(self.stamp), 0
+        comparable = table.stamp == self.stamp and not self.retune
         statuses: dict[tuple[str, Size, str], str] = {}
         for outcome in sorted(outcomes, key=lambda each: -each.row.time_us if each.row else 0):
             statuses |= {(outcome.key, outcome.size, str(trial.solution)): trial.status for trial in outcome.trials}
@@ -93,7 +94,7 @@ class Folder:
             old, row = table.grids.get(key, {}).get(size), new.grids.get(key, {}).get(size)
             if old is None or (old.timing == "measured" and not self.measuring):
                 continue
-            entry, comparable = (key, size, str(old.solution)), table.stamp == self.stamp and not self.retune
+            entry = key, size, str(old.solution)
             if statuses.get(entry) == "wrong":
                 del table.grids[key][size]
             elif row and comparable and entry in standing and entry not in statuses and old.timing == row.timing:
@@ -116,6 +117,8 @@ def _entry(row: dict[str, Any]) -> tuple[str, Size, str]:
 def _with_added_cells(rows: Rows, old: Rows) -> Rows:
     """What a user wrote in columns of their own stays with its problem and solution."""
     names = [name for name in (old[0] if old else ()) if name not in results.COLUMNS]
+    if not names:
+        return rows
     cells = {(row["problem"], row["solution"]): row for row in old if any(row[name] for name in names)}
     blank = dict.fromkeys(names, "")
     return [row | {x: cells.get((row["problem"], row.get("solution", "")), blank)[x] for x in names} for row in rows]
