@@ -18,7 +18,7 @@ HOPPER = [
     "128x128x64 w8 s4 prepare=fp16",
     "64x64x32 w4 s4 split_k=2 prepare=planes",
 ]
-THIN = ["8x16x1024 w4 s1 swap", "16x32x256 w8 s1 swap prepare=planes"]
+THIN = ["8x16x1024 w4 s1 swap", "16x32x512 w4 s2 swap", "16x32x256 w8 s1 swap prepare=planes"]
 SOLUTIONS = [
     Solution.parse(f"{kernel} {text}")
     for kernel, texts in (("portable", PORTABLE), ("hopper", HOPPER), ("thin", THIN))

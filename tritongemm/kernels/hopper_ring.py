@@ -25,6 +25,8 @@ class Source(NamedTuple):
     operand: Any  # the same memory, and its scales, for plain loads
     pieces: Any  # each one's first row, height and descriptor
     decoded: Any  # None, or the narrow type that the ring holds and the consumers decode
+    scale_blocks: Any  # for decoded weights with scales, which are then indexed by block: how many lie along K
+    scale_depth: Any  # and the K of each
     along_k: Any
 
 

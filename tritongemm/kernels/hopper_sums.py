@@ -8,12 +8,12 @@ from triton.experimental.gluon.language.nvidia.hopper import mbarrier
 
 from tritongemm.kernels.hopper_ring import Ring, Source, next_stage
 from tritongemm.kernels.hopper_scales import RUN, load_run, run_factors, step_factors
-from tritongemm.kernels.layouts import accumulator, indices
+from tritongemm.kernels.layouts import accumulator, as_words, from_words, indices
 from tritongemm.kernels.memory import load_bits
 from tritongemm.kernels.mending import mended
-from tritongemm.kernels.parameters import Config, View, given
+from tritongemm.kernels.parameters import Config, given
 from tritongemm.kernels.schedule import Work
-from tritongemm.kernels.weights import decoded, like_scales
+from tritongemm.kernels.weights import decoded
 
 
 @gluon.jit
@@ -136,18 +136,27 @@ def promoted_sums(
     return sums
 
 
+@gluon.constexpr_function
+def _along_rows(blocks: int) -> gl.DistributedLinearLayout:
+    """Every block of a thread's two rows of a slab, a row at a time, so that the compiler loads whole words."""
+    registers = [[0, 1 << bit] for bit in range(blocks.bit_length() - 1)] + [[8, 0]]
+    lanes = [[0, 0], [0, 0], [1, 0], [2, 0], [4, 0]]
+    return gl.DistributedLinearLayout(registers, lanes, [[16, 0], [32, 0]], [], [64, blocks])
+
+
 @gluon.jit
-def _scale_bytes(
-    scale: View, work: Work, row: gl.tensor, step: gl.tensor, like: gl.tensor, config: Config
-) -> gl.tensor:
+def _scale_words(a: Source, work: Work, row: gl.tensor, step: gl.tensor, config: Config) -> gl.tensor:
     """A K step's MX scales, undecoded so that nothing waits for them yet."""
-    codes = 0
-    if given(scale):
-        span: gl.constexpr = min(scale.blocks[1], config.block_k)
-        rows, blocks = indices(like_scales(like, config.block_k // span))
-        ks = (work.first_step + step) * config.block_k + blocks * span
-        codes = load_bits(scale, work.batch, row + rows, ks, work.m, work.k)
-    return codes
+    words = 0
+    if given(a.operand.scale):
+        count: gl.constexpr = max(config.block_k // a.scale_depth, 1)
+        rows, blocks = indices(gl.full([64, count], 0, gl.int8, _along_rows(count)))
+        blocks += (work.first_step + step) // max(a.scale_depth // config.block_k, 1) * count
+        codes, _ = gl.broadcast(
+            load_bits(a.operand.scale, work.batch, row + rows, blocks, work.m, a.scale_blocks), rows
+        )
+        words = as_words(codes)
+    return words
 
 
 @gluon.jit
@@ -159,13 +168,14 @@ def decoded_sums(
     sums = _zeros(ring, config)[0]
     layout: gl.constexpr = gl.DotOperandLayout(0, sums.type.layout, 2)
     stored_layout: gl.constexpr = gl.DotOperandLayout(0, sums.type.layout, a.decoded.bits // 4)
-    like, row = gl.full([64, ring.a[0].shape[3]], 0, gl.int8, stored_layout), work.row + 64 * top
-    ahead = _scale_bytes(a.operand.scale, work, row, 0, like, config)
+    row = work.row + 64 * top
+    ahead = _scale_words(a, work, row, 0, config)
     for step in range(work.steps):
-        codes, ahead = ahead, _scale_bytes(a.operand.scale, work, row, step + 1, like, config)
+        words, ahead = ahead, _scale_words(a, work, row, step + 1, config)
         mbarrier.wait(ring.full.index(stage), phase)
         stored = _left(a, ring, stage, top, 0, config).load(stored_layout)
-        x = decoded(stored, codes, a.operand.scale, a.decoded, ring.b[0].dtype)
+        codes = from_words(words, words.to(gl.uint8)) if given(a.operand.scale) else 0
+        x = decoded(stored, codes, a.operand.scale, a.decoded, ring.b[0].dtype, False)
         x = gl.convert_layout(x, layout, assert_trivial=True)
         running = hopper.warpgroup_mma(x, _right(b, ring, stage, 0, 0, config), sums, is_async=True)
         sums = hopper.warpgroup_mma_wait(0, (running,))

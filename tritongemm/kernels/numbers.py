@@ -77,25 +77,6 @@ def decode(stored: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def scaled_fp4_pairs(stored: tl.tensor, scales: tl.tensor) -> tl.tuple:
-    """Each byte's two fp4 values times its scale, in bf16, on Hopper. It is `decode` for both halves of a register."""
-    # A multiplication copies each value's sign and its other bits to their places, where it is 2^126 too small.
-    code: tl.constexpr = """{
-        .reg .b32 low, high, unit, w<4>;
-        and.b32 low, $4, 0x0F0F0F0F; shr.u32 high, $4, 4; and.b32 high, high, 0x0F0F0F0F; mov.b32 unit, 0x7E807E80;
-        prmt.b32 w0, low, high, 0x8480; prmt.b32 w1, low, high, 0x8581;
-        prmt.b32 w2, low, high, 0x8682; prmt.b32 w3, low, high, 0x8783;
-        mul.lo.u32 w0, w0, 0x1040; and.b32 w0, w0, 0x81C081C0; mul.rn.bf16x2 w0, w0, unit; mul.rn.bf16x2 $0, w0, $5;
-        mul.lo.u32 w1, w1, 0x1040; and.b32 w1, w1, 0x81C081C0; mul.rn.bf16x2 w1, w1, unit; mul.rn.bf16x2 $1, w1, $6;
-        mul.lo.u32 w2, w2, 0x1040; and.b32 w2, w2, 0x81C081C0; mul.rn.bf16x2 w2, w2, unit; mul.rn.bf16x2 $2, w2, $7;
-        mul.lo.u32 w3, w3, 0x1040; and.b32 w3, w3, 0x81C081C0; mul.rn.bf16x2 w3, w3, unit; mul.rn.bf16x2 $3, w3, $8;
-    }"""
-    doubled = scales.to(tl.uint16, bitcast=True).to(tl.uint32) * 0x10001
-    pairs = tl.inline_asm_elementwise(code, "=r,=r,=r,=r,r,r,r,r,r", [stored, doubled], tl.uint32, True, 4)
-    return pairs.to(tl.uint16).to(tl.bfloat16, bitcast=True), (pairs >> 16).to(tl.uint16).to(tl.bfloat16, bitcast=True)
-
-
-@triton.jit
 def convert(x: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
     """To a type that holds the values exactly."""
     if x.dtype.is_fp8() and not dtype.is_fp16():

@@ -86,13 +86,18 @@ def _edges(descriptors: tuple[Descriptor, ...], pieces: Pieces, matrix: Matrix) 
 def _source(recipe: Recipe, preparer: Preparer, name: str, pieces: Pieces) -> Source:
     solution, views, stored, operand = recipe.solution, recipe.views, recipe.stored(name), recipe.operand(name)
     decoded = name == "a" and decodes_in_registers(recipe.given.problem.type, solution, views.target)
-    depth = solution.block_k
+    depth, scale_blocks, scale_depth = solution.block_k, None, None
     if decoded:
         batch, rows, k = stored.shape
         raw = stored._replace(dtype=DType.INT8, shape=(batch, rows, k * stored.dtype.bits // 8), packed_axis=None)
         matrix = preparer.readable(raw, Operand(views.view(raw)), DType.INT8)
         matrix, depth = matrix._replace(dtype=stored.dtype), depth * stored.dtype.bits // 8
         operand = operand._replace(view=views.view(matrix))
+        if operand.scale:
+            down, scale_depth = operand.scale.blocks
+            operand = operand._replace(scale=operand.scale._replace(blocks=(down, 1)))
+            count = cdiv(k, scale_depth)
+            scale_blocks = Integer(count, 4 if count % 4 == 0 else 1)
     else:
         natural = {DType.E4M3: stored.dtype, DType.TF32: DType.FP32}.get(recipe.math, recipe.math)
         dtype = {"fp16": DType.FP16, "planes": DType.BF16}.get(solution.prepare, natural)
@@ -112,6 +117,8 @@ def _source(recipe: Recipe, preparer: Preparer, name: str, pieces: Pieces) -> So
         operand,
         pieces,
         stored.dtype if decoded else None,
+        scale_blocks,
+        scale_depth,
         along_k,
     )
 

@@ -6,25 +6,27 @@ import triton.language as tl
 
 from tritongemm.core import TARGETS, DType
 from tritongemm.core.target import LINE_BYTES, MIB
+from tritongemm.core.tiling import cdiv
 from tritongemm.kernels.parameters import Config
 from tritongemm.kernels.thin import thin_gemm
 from tritongemm.runtime.launch import Integer
 from tritongemm.runtime.plan_portable import compiler_options
 from tritongemm.runtime.recipe import Recipe, by_block
 from tritongemm.runtime.views import ELEMENTS
-from tritongemm.selection.waves import divide
+from tritongemm.selection.waves import divide, thin_height
 
 PREFETCH_BYTES = 4 * MIB  # of the weights, ahead of their loads: more would push each other out of the cache
 
 
 def plan_thin(recipe: Recipe) -> None:
-    solution, weights = recipe.solution, recipe.stored("a")
-    division = divide(recipe.given.problem, solution, recipe.views.target)
+    solution, weights, problem = recipe.solution, recipe.stored("a"), recipe.given.problem
+    height = thin_height(problem, solution, recipe.views.target)
     lines = PREFETCH_BYTES // (weights.shape[0] * weights.shape[1] * LINE_BYTES)
     config = Config(
         *solution.tile,
         solution.block_k,
         recipe.sums,
+        stages=solution.num_stages,
         dependent=recipe.on_hopper,
         prefetch_units=8 * TARGETS["sm_90"].cus,
         math=tl.float16 if recipe.math is DType.E4M3 else tl.dtype(ELEMENTS[recipe.math]),
@@ -32,11 +34,12 @@ def plan_thin(recipe: Recipe) -> None:
     )
     recipe.add(
         thin_gemm,
-        division.units,
+        problem.batch * cdiv(problem.m, solution.block_m) * cdiv(problem.n, height),
         by_block(recipe.operand("a")),
         recipe.operand("b"),
         recipe.views.epilogue(recipe.call, recipe.math),
-        recipe.schedule(division),
+        recipe.schedule(divide(problem, solution, recipe.views.target)),
+        Integer(height),
         Integer(lines * LINE_BYTES * 8 // weights.dtype.bits),
         config,
         **compiler_options(solution, False),

@@ -155,12 +155,14 @@ def _thin(kind: ProblemType, solution: Solution, target: Target) -> str | None:
         return "the thin kernel takes no block scales but the weights' MX scales, in bf16"
     if solution.prepare != ("planes" if math is DType.FP32 else "none"):
         return f"the preparation {solution.prepare!r} does not serve {math}"
-    if not solution.swap or solution.pingpong or solution.split_k > 1 or solution.num_stages > 1:
-        return "the thin kernel swaps its operands, and has one stage, no split and no ping-pong"
+    if not solution.swap or solution.pingpong or solution.split_k > 1:
+        return "the thin kernel swaps its operands, and has no split and no ping-pong"
+    if solution.num_stages > (1 if kind.b.bits > 8 else 2):
+        return "the thin kernel has one stage, or two for weights of at most 8 bits"
     if solution.block_m not in (8, 16, 32) or solution.block_n not in (16, 32) or solution.num_warps > 16:
         return "a thin tile has 8, 16 or 32 rows, 16 or 32 columns, and at most 16 warps"
-    if not 1024 <= depth * kind.b.bits <= 4096:
-        return "each warp must take 128 to 512 bytes of a row of the weights at a step"
+    if not 512 <= depth * kind.b.bits <= 4096:
+        return "each warp must take 64 to 512 bytes of a row of the weights at a step"
     return None
 
 

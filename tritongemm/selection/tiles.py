@@ -28,22 +28,27 @@ HOPPER_SEARCHED = _parse(
     "hopper",
     """16x64x128 w4 s5 swap, 64x32x128 w4 s4, 64x64x128 w4 s6 swap, 64x96x128 w4 s5, 128x160x64 w8 s5, 256x128x64 w8 s4,
     96x256x64 w8 s4 swap, 128x96x64 w8 s7, 128x144x64 w8 s5, 128x224x64 w8 s4 group_m=16, 144x128x64 w8 s5 swap,
-    192x96x64 w4 s5, 192x128x64 w8 s5 swap, 192x256x64 w8 s3 swap, 256x160x64 w8 s3, 256x192x64 w8 s3,
-    128x192x64 w8 s5 swap pingpong""",
+    192x96x64 w4 s5, 192x128x64 w8 s5 swap, 192x256x64 w8 s3 swap, 256x160x64 w8 s3, 256x192x64 w8 s3""",
 )
 DECODING = _parse(
-    "hopper", "16x64x256 w4 s4, 32x128x256 w8 s4, 64x64x128 w4 s4, 64x128x128 w8 s6, 128x128x128 w8 s4", "swap"
+    "hopper",
+    "16x64x256 w4 s4, 32x64x128 w4 s6, 32x64x256 w4 s4, 64x64x128 w4 s4, 64x128x128 w8 s6, 128x128x128 w8 s4",
+    "swap",
 )
 THIN = {  # by the bits of a weight
     32: _parse("thin", "8x16x256 w8 s1, 8x16x512 w16 s1", "swap group_m=1 prepare=planes waves_per_eu=4"),
     16: _parse("thin", "8x16x1024 w8 s1, 16x16x1024 w8 s1", "swap group_m=1 waves_per_eu=4"),
     8: _parse(
-        "thin", "8x16x1024 w8 s1, 8x16x2048 w16 s1 waves_per_eu=4, 16x16x1024 w8 s1 waves_per_eu=4", "swap group_m=1"
+        "thin",
+        """8x16x512 w4 s1 waves_per_eu=8, 8x16x1024 w8 s1 waves_per_eu=8, 8x16x2048 w16 s1 waves_per_eu=4,
+        16x16x1024 w16 s2 waves_per_eu=4, 16x32x256 w4 s2 waves_per_eu=4, 16x32x512 w8 s2 waves_per_eu=4""",
+        "swap group_m=1",
     ),
     4: _parse(
         "thin",
-        """8x16x1024 w4 s1 waves_per_eu=4, 8x16x2048 w8 s1 waves_per_eu=4, 8x16x4096 w16 s1 waves_per_eu=4,
-        16x16x2048 w8 s1 waves_per_eu=2, 16x32x1024 w4 s1 waves_per_eu=3""",
+        """8x16x512 w4 s1 waves_per_eu=8, 8x16x1024 w8 s1 waves_per_eu=8, 8x16x2048 w8 s1 waves_per_eu=6,
+        8x16x2048 w16 s1 waves_per_eu=8, 8x16x2048 w16 s2 waves_per_eu=4, 8x32x512 w4 s1 waves_per_eu=6,
+        16x32x1024 w8 s1 waves_per_eu=4""",
         "swap group_m=1",
     ),
 }

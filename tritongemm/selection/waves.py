@@ -48,6 +48,12 @@ def divide(problem: Problem, solution: Solution, target: Target) -> Division:
     return Division(tiles, whole, cdiv(steps, part_steps), steps, part_steps)
 
 
+def thin_height(problem: Problem, solution: Solution, target: Target) -> int:
+    """The weights' rows for one program of the thin kernel: fewer than a tile's, where that sets idle CUs to work."""
+    programs = target.cus // (problem.batch * cdiv(problem.m, solution.block_m))
+    return min(solution.block_n, cdiv(problem.n, max(programs, 1)))
+
+
 def worth_aligning(rows: int, other_rows: int) -> bool:
     """Whether an operand is read often enough to pay for a copy whose rows start on cache lines."""
     return rows <= 2 * other_rows

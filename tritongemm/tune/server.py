@@ -79,6 +79,7 @@ def _reap(pid: int) -> int:
 def _preload() -> None:
     from triton.runtime import cache
 
+    gc.disable()  # importing makes no garbage worth the search
     # Each process's first compile hashes the whole of Triton. Here that is done once, while torch loads.
     hashing = threading.Thread(target=getattr(cache, "triton_key", None))
     hashing.start()
@@ -86,6 +87,7 @@ def _preload() -> None:
         importlib.import_module(f"tritongemm.tune.{module}")
     hashing.join()
     gc.freeze()
+    gc.enable()
 
 
 def serve(descriptor: int) -> None:
