@@ -5,6 +5,8 @@ python scripts/fit_h100.py results/published/h100/timings_fitted.json.gz [--hold
 
 import json
 import sys
+from collections import defaultdict
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -12,51 +14,73 @@ from scipy.optimize import least_squares
 from scipy.sparse import lil_matrix
 
 from tritongemm.bench.recorded import Recording, read_recordings
-from tritongemm.core import target_named
+from tritongemm.core import ProblemType, Solution, target_named
 from tritongemm.selection.candidates import searched
-from tritongemm.selection.cost import CALIBRATION, Rates, kernel_name, kernels_of, terms_of, times_us, traits_of
+from tritongemm.selection.cost import (
+    CALIBRATION,
+    Factors,
+    Rates,
+    Terms,
+    Traits,
+    kernel_name,
+    kernels_of,
+    terms_of,
+    times_us,
+    traits_of,
+)
 
 TARGET = target_named("sm_90")
 FAR = 1.6  # of a solution this much slower than the best, the model need only know that it is
 SHARED_ERROR = 0.75  # the part of a problem's mean error that is forgiven, since it changes no ranking
-FACTOR_PULL, RATE_PULL = 0.25, 0.05  # toward 1, and toward the defaults
+FACTOR_PULL, RATE_PULL = 0.15, 0.05  # toward 1, and toward the defaults
 
 
 def fit(recordings: list[Recording]) -> tuple[Rates, dict[str, list[float]]]:
     names: dict[str, int] = {}
+    solutions: dict[ProblemType, dict[Solution, int]] = defaultdict(dict)
     cases = []
     for recording in recordings:
         problem, known = recording.problem, set(searched(recording.problem, TARGET))
         if not (near := {solution: time for solution, time in recording.times.items() if solution in known}):
             continue
         which = [names.setdefault(kernel_name(problem.type, solution, TARGET), len(names)) for solution in near]
-        times = np.array(list(near.values()))
-        cases.append((problem, kernels_of(problem.type, list(near), TARGET), np.array(which), times))
-    count = len(Rates())
+        places = [solutions[problem.type].setdefault(solution, len(solutions[problem.type])) for solution in near]
+        cases.append((problem, np.array(places), np.array(which), np.array(list(near.values()))))
+    kernels = {kind: kernels_of(kind, list(every), TARGET) for kind, every in solutions.items()}
+    named = {kind: [names[kernel_name(kind, each, TARGET)] for each in every] for kind, every in solutions.items()}
+    count, width = len(Rates()), len(Factors())
 
     def unpack(logs: np.ndarray) -> tuple[Rates, np.ndarray]:
-        return Rates(*(np.exp(logs[:count]) * Rates()).tolist()), np.exp(logs[count:]).reshape(-1, 3)
+        return Rates(*(np.exp(logs[:count]) * Rates()).tolist()), np.exp(logs[count:]).reshape(-1, width)
 
     def errors(logs: np.ndarray) -> list[np.ndarray]:
         rates, factors = unpack(logs)
         found = []
-        for problem, kernels, which, times in cases:
-            terms = terms_of(
-                problem.type, traits_of(problem), kernels._replace(factors=factors[which].T), rates, TARGET
+
+        @cache
+        def terms(kind: ProblemType, traits: Traits) -> Terms:
+            return terms_of(
+                kind, traits, kernels[kind]._replace(factors=Factors(*factors[named[kind]].T)), rates, TARGET
             )
-            estimates, far = times_us(problem, terms, rates, TARGET), FAR * times.min()
+
+        for problem, places, _, times in cases:
+            estimates = times_us(problem, terms(problem.type, traits_of(problem)), rates, TARGET)[places]
+            far = FAR * times.min()
             found.append(np.log(estimates / np.where(times > far, np.minimum(estimates.clip(far), times), times)))
         return found
 
-    logs, weights = np.zeros(count + 3 * len(names)), np.concatenate([(t.min() / t).clip(1 / FAR) for *_, t in cases])
+    logs, weights = (
+        np.zeros(count + width * len(names)),
+        np.concatenate([(t.min() / t).clip(1 / FAR) for *_, t in cases]),
+    )
     which, pull = (
         np.concatenate([case[2] for case in cases]),
-        np.r_[[RATE_PULL] * count, [FACTOR_PULL] * 3 * len(names)],
+        np.r_[[RATE_PULL] * count, [FACTOR_PULL] * width * len(names)],
     )
     touches = lil_matrix((len(which) + len(logs), len(logs)), dtype=int)
     touches[: len(which), :count] = 1
-    for column in range(3):
-        touches[np.arange(len(which)), count + 3 * which + column] = 1
+    for column in range(width):
+        touches[np.arange(len(which)), count + width * which + column] = 1
     touches[len(which) + np.arange(len(logs)), np.arange(len(logs))] = 1
     offsets = np.zeros(len(which))
     for _ in range(4):

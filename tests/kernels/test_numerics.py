@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from tests.kernels.paths import every_path, forced, relative_error
+from tests.kernels.paths import SOLUTIONS, every_path, forced, relative_error
 from tritongemm.bench.accuracy import HOSTILE, operands, row_error
 from tritongemm.core import DType
 from tritongemm.runtime.elements import rounded
@@ -177,3 +177,8 @@ def test_fp32_errs_no_more_than_sgemm(normal, name, allowed, solution):
     with torch_tf32(False):
         theirs = row_error(a @ b, exact)
     assert row_error(forced(solution, a, b, precision="fp32"), exact) <= allowed * theirs
+
+
+def test_the_slope_of_gelu_is_flat_far_from_zero(device):
+    x, one = torch.tensor([[-1e30, -1e20, 1e20, 1e30]], device=device), torch.ones(1, 1, device=device)
+    assert forced(SOLUTIONS[0], one, x, activation="dgelu_tanh").tolist() == [[0, 0, 1, 1]]

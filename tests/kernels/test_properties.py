@@ -74,6 +74,7 @@ def test_drawn_problems(device, seed):
         m, n, k = (
             16 * count + rest + 16 * (axis == 2) for axis, (count, rest) in enumerate(zip(sixteens, rests, strict=True))
         )
+        k += 16 * sixteens[2] * (solution.block_k // 128)  # so that deep steps repeat too
         extents = (k if kind.a_along_k else m, k if kind.b_along_k else n, n)
         a, b, out = (Storage(extent + 32 * gap, offset) for extent, gap in zip(extents, gaps, strict=True))
         data = Data(

@@ -84,6 +84,7 @@ def compile_case(name, dtype, size, forced=None):
         code, metadata = compiled.asm["amdgcn" if target.is_amd else "ptx"], compiled.metadata
         kernels[compiled.name] = {
             "instructions": sorted(set(re.findall(r"\b(?:v_mfma|v_wmma|wgmma\.mma|tcgen05\.mma|mma\.)[\w.:]+", code))),
+            "waits before its last mma": bool(re.search(r"\bbar(?:rier)?\.", code.rpartition("mma.sync")[0])),
             "shared": metadata.shared,
             "spills": sum(map(int, re.findall(r"\.vgpr_spill_count: +(\d+)", code))),
             "tensor_memory": getattr(metadata, "tmem_size", None) or 0,
@@ -143,6 +144,12 @@ def test_the_chosen_solution_compiles_to_the_matrix_instruction(compiled, target
 )
 def test_the_paths_that_only_a_gpu_runs_compile(compiled, dtype, size, solution, instruction):
     check(compiled("sm_90", dtype, size, solution), "sm_90", instruction)
+
+
+@pytest.mark.parametrize("stages", [1, 2])
+def test_a_thin_warp_that_skips_a_step_misses_no_barrier(compiled, stages):
+    facts = compiled("sm_90", "fp4 weights", "decode", f"thin 16x32x512 w4 s{stages} swap")["thin_gemm"]
+    assert facts["instructions"] and not facts["waits before its last mma"]
 
 
 def test_gelu_does_not_spill_on_gfx942(compiled):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import yaml
 from yaml.constructor import SafeConstructor
@@ -14,8 +14,16 @@ from tritongemm.formats.values import at, shown, unknown
 
 T = TypeVar("T")
 
-_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _TAGS = {None, "!", *(f"tag:yaml.org,2002:{name}" for name in "str int float bool null seq map merge".split())}
+
+
+class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+    """Values stay text, so it does not spend a third of its time telling numbers and dates apart."""
+
+    yaml_implicit_resolvers: ClassVar = {
+        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
 
 
 class Value:
@@ -111,7 +119,7 @@ class Section(dict[str, Value]):
 def load(text: str, file: str) -> Value:
     try:
         _check_limits(text, file)
-        return Value(yaml.compose(text, _LOADER), file, "the file")
+        return Value(yaml.compose(text, _Loader), file, "the file")
     except yaml.MarkedYAMLError as error:
         line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
         start = f" (line {error.context_mark.line + 1})" if error.context_mark else ""
@@ -126,11 +134,13 @@ def _check_limits(text: str, file: str) -> None:
     count = 0
     anchors: dict[str | None, tuple[int, int]] = {}  # the values and the levels that each stands for
     opened: list[list[Any]] = [[None, 0, 0]]  # of each open collection: anchor, count at its start, levels within
-    for event in yaml.parse(text, _LOADER):
+    for event in iter(_Loader(text).get_event, None):
         levels = 0
         if isinstance(event, yaml.ScalarEvent):
             values = 1 + len(event.value) // 64  # or aliases of one long string would cost nothing
             count += values
+            if not (event.anchor or event.tag or count > limits.YAML_VALUES):
+                continue
             anchors[event.anchor] = (values, 0)
         elif isinstance(event, yaml.CollectionStartEvent):
             opened.append([event.anchor, count, 0])

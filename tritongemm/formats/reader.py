@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import io
 import json
 import os
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import TextIO
 
 from tritongemm.core import InputError, Target
+from tritongemm.core.garbage import without_collector
 from tritongemm.formats import document, limits, logs, shapes
 from tritongemm.formats.findings import Findings, NoGemms
 from tritongemm.formats.tensile import config, settings
@@ -87,19 +87,7 @@ def _files(path: Path) -> list[Path]:
     ]
 
 
-@contextmanager
-def _without_collector() -> Iterator[None]:
-    """Its passes over a large document's nodes take longer than the parsing, and the nodes form no cycles."""
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if collecting:
-            gc.enable()
-
-
-@_without_collector()
+@without_collector()
 def _read_file(
     path: Path, in_folder: bool, target: Target, overrides: list[document.Value], defaults: Mapping[str, str]
 ) -> Findings:

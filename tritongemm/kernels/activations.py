@@ -37,7 +37,8 @@ def activate(x: tl.tensor, name: tl.constexpr, args: tl.tuple) -> tl.tensor:
         y = tl.where(x <= args[0], 0.0, tl.where(x > args[1], args[1], x))
     elif name == "dgelu_tanh":
         gate = _gelu_gate(x)
-        y = gate + x * gate * (1 - gate) * (_GELU_SLOPE + 3 * _GELU_SLOPE * _GELU_CUBIC * x * x)
+        bump = x * gate * (1 - gate) * _GELU_SLOPE  # zero long before x * x overflows
+        y = gate + bump + bump * x * x * (3 * _GELU_CUBIC)
     elif name == "drelu":
         y = (x > 0).to(x.dtype)
     elif name == "exp":

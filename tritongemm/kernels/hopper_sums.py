@@ -152,10 +152,8 @@ def _scale_words(a: Source, work: Work, row: gl.tensor, step: gl.tensor, config:
         count: gl.constexpr = max(config.block_k // a.scale_depth, 1)
         rows, blocks = indices(gl.full([64, count], 0, gl.int8, _along_rows(count)))
         blocks += (work.first_step + step) // max(a.scale_depth // config.block_k, 1) * count
-        codes, _ = gl.broadcast(
-            load_bits(a.operand.scale, work.batch, row + rows, blocks, work.m, a.scale_blocks), rows
-        )
-        words = as_words(codes)
+        codes = load_bits(a.operand.scale, work.batch, row + rows, blocks, work.m, a.scale_blocks)
+        words = as_words(gl.broadcast(codes, rows)[0])
     return words
 
 

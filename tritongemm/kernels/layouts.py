@@ -36,7 +36,10 @@ def spread(x: gl.tensor, like: gl.tensor) -> gl.tensor:
 
 @gluon.jit
 def as_words(x: gl.tensor) -> gl.tensor:
-    """For a loop to carry what it loads ahead. It would give each narrow element a register of its own."""
+    """8- or 16-bit values packed into every fourth or second place, for a loop to carry what it has loaded ahead.
+
+    The compiler would give each value a register of its own.
+    """
     count: gl.constexpr = 32 // x.dtype.primitive_bitwidth
     if count == 4:
         code: gl.constexpr = "mov.b32 $0, $4; mov.b32 $1, 0; mov.b32 $2, 0; mov.b32 $3, 0;"

@@ -73,16 +73,13 @@ def _fetch(
     depth: gl.constexpr = config.block_k // warps
     span: gl.constexpr = 2 if a.view.dtype.is_packed else 1
     run: gl.constexpr = _RUN_BITS // a.view.dtype.bits
-    like_a = _stacked(
-        gl.full([warps, config.block_m, depth // span], 0, gl.int8, gl.DotOperandLayout(0, mma, run // span))
-    )
-    like_b = gl.permute(
-        gl.full([warps, depth, config.block_n], 0, gl.int8, gl.DotOperandLayout(1, mma, run)), (0, 2, 1)
-    )
+    like_a = gl.full([warps, config.block_m, depth // span], 0, gl.int8, gl.DotOperandLayout(0, mma, run // span))
+    like_b = gl.full([warps, depth, config.block_n], 0, gl.int8, gl.DotOperandLayout(1, mma, run))
+    like_a, like_b = _stacked(like_a), _stacked(gl.permute(like_b, (0, 2, 1)))
     stored, codes = _load(a.view, work, work.row, work.m, start, like_a, span, masked, ".cg"), ()
     if given(a.scale):
         codes = (_load(a.scale, work, work.row, work.m, start, like_scales(stored, depth // _MX), _MX, masked, ""),)
-    return (stored, _load(b.view, work, work.column, work.n, start, _stacked(like_b), 1, masked, "")) + codes
+    return (stored, _load(b.view, work, work.column, work.n, start, like_b, 1, masked, "")) + codes
 
 
 @gluon.jit
@@ -132,9 +129,8 @@ def _sums(a: Operand, b: Operand, work: Work, lead: gl.tensor, config: Config) -
         whole = work.k // config.block_k * config.block_k
         for start in range(0, whole, config.block_k):
             if a.view.dtype.bits >= 16:  # narrower weights are bound by their decoding
-                _prefetch(
-                    a.view, work, work.row, work.m, config.block_m, start + lead, start + lead + config.block_k, 1
-                )
+                far = start + lead
+                _prefetch(a.view, work, work.row, work.m, config.block_m, far, far + config.block_k, 1)
             sums = _multiply(a, b, _fetch(a, b, work, start, mma, False, config), sums, config)
         if whole < end:
             sums = _multiply(a, b, _fetch(a, b, work, whole, mma, True, config), sums, config)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import triton.language as tl
 
 from tritongemm.core import TARGETS, DType
-from tritongemm.core.target import LINE_BYTES, MIB
+from tritongemm.core.target import LINE_BYTES
 from tritongemm.core.tiling import cdiv
 from tritongemm.kernels.parameters import Config
 from tritongemm.kernels.thin import thin_gemm
@@ -13,15 +13,13 @@ from tritongemm.runtime.launch import Integer
 from tritongemm.runtime.plan_portable import compiler_options
 from tritongemm.runtime.recipe import Recipe, by_block
 from tritongemm.runtime.views import ELEMENTS
-from tritongemm.selection.waves import divide, thin_height
-
-PREFETCH_BYTES = 4 * MIB  # of the weights, ahead of their loads: more would push each other out of the cache
+from tritongemm.selection.waves import THIN_PREFETCH_BYTES, divide, thin_height
 
 
 def plan_thin(recipe: Recipe) -> None:
     solution, weights, problem = recipe.solution, recipe.stored("a"), recipe.given.problem
     height = thin_height(problem, solution, recipe.views.target)
-    lines = PREFETCH_BYTES // (weights.shape[0] * weights.shape[1] * LINE_BYTES)
+    lines = THIN_PREFETCH_BYTES // (weights.shape[0] * weights.shape[1] * LINE_BYTES)
     config = Config(
         *solution.tile,
         solution.block_k,

@@ -21,7 +21,7 @@ from tritongemm.core.arithmetic import math_type
 from tritongemm.core.target import LINE_BYTES
 from tritongemm.core.tiling import column_parts, consumer_rows
 from tritongemm.selection.legality import decodes_in_registers, operand_bits, promotes, realigns
-from tritongemm.selection.waves import resident_programs, worth_aligning
+from tritongemm.selection.waves import THIN_PREFETCH_BYTES, resident_programs, worth_aligning
 
 CALIBRATION = Path(__file__).with_name("calibration")
 _TIE = 1e-3  # of two splits that deal K alike, the smaller wins
@@ -43,6 +43,7 @@ class Rates(NamedTuple):
     decoding: float = 1e-5  # for a weight
     thin_weight: float = 2e-5  # to load, decode and multiply one
     thin_latency: float = 0.8
+    prefetched: float = 0.3  # the share of that which a prefetch saves
     thin_bytes: float = 5e4  # `cache_bytes` for its loads
     cache_bytes: float = 1e5  # that one CU reads in a microsecond
     straddle_16: float = 1.8  # how much slower TMA is when rows start on multiples of only 16, 32 or 64 bytes
@@ -73,9 +74,19 @@ class Rates(NamedTuple):
     copy_share: float = 0.9
 
 
+class Factors(NamedTuple):
+    """By how much one kernel's measured times differ from what the rates give."""
+
+    step: Any = 1.0
+    tile: Any = 1.0
+    launch: Any = 1.0
+    latency: Any = 1.0
+    memory: Any = 1.0
+
+
 class Calibration(NamedTuple):
     rates: Rates
-    kernels: dict[str, list[float]]  # by `kernel_name`: measured factors on a step's, a tile's and a launch's time
+    kernels: dict[str, list[float]]  # each one's Factors, by `kernel_name`
 
 
 @cache
@@ -124,7 +135,7 @@ class Kernels(NamedTuple):
     b_copied: Any
     aligns: Any  # 1 where an operand whose rows straddle cache lines is copied, if that is worth it
     guarded: Any
-    factors: Any  # three rows
+    factors: Factors
 
 
 def _facts(kind: ProblemType, solution: Solution, target: Target, calibration: Calibration) -> list[Any]:
@@ -150,14 +161,15 @@ def _facts(kind: ProblemType, solution: Solution, target: Target, calibration: C
         hopper and consumer_rows(solution) * solution.tile[1] >= 128 * 192,
         *(hopper and (guarded or copied) for copied in (a_copied, b_copied)),
         *(solution.prepare == "align", guarded),
-        *calibration.kernels.get(kernel_name(kind, solution, target), (1, 1, 1)),
+        *Factors(*calibration.kernels.get(kernel_name(kind, solution, target), ())),
     ]
 
 
 def kernels_of(kind: ProblemType, solutions: Sequence[Solution], target: Target) -> Kernels:
     calibration = calibration_of(target)
     columns = np.array([_facts(kind, solution, target, calibration) for solution in solutions], float).T.copy()
-    return Kernels(*columns[:-3], columns[-3:])  # type: ignore[call-arg]
+    facts = len(Kernels._fields) - 1
+    return Kernels(*columns[:facts], Factors(*columns[facts:]))  # type: ignore[call-arg]
 
 
 class Traits(NamedTuple):
@@ -183,15 +195,21 @@ class Terms(NamedTuple):
     """The parts of the estimate that depend on the type and the traits, but on no size."""
 
     kernels: Kernels
-    busy: Any  # a step's time in the matrix unit, and to issue its loads
+    busy: Any  # the fourth power of a step's time in the matrix unit, and to issue its loads
     a: _Feed
     b: _Feed
     wait: Any  # a step's latency, with one program on the CU
+    spared: Any  # the part of that which a prefetch saves
+    least_tail: Any  # the least share of its time that K's last step takes: the thin kernel's idle warps skip it
+    byte: Any  # to move one through memory
+    a_reread: Any  # for memory, when the cache serves a step of one row
+    b_reread: Any
     shown: Any  # the part of an epilogue that counts for each tile but the last
-    head_start: Any
     meeting: Any  # for the parts of a split tile to hand in their sums
     part: Any  # to add one of them
     fixed: Any  # the launches and the last tile's epilogue
+    early: Any  # the same with a head start
+    copies: bool  # whether any solution copies an operand
 
 
 def _feed(kind: ProblemType, is_b: bool, traits: Traits, k: Kernels, rates: Rates, target: Target) -> _Feed:
@@ -210,8 +228,8 @@ def _feed(kind: ProblemType, is_b: bool, traits: Traits, k: Kernels, rates: Rate
     if alignment < 4:
         per_element = np.where(k.realigns, rates.realigned_load, per_element)
     return _Feed(
-        row_bytes / np.where(k.thin, rates.thin_bytes, rates.cache_bytes) * straddle * k.factors[0],
-        (1 - k.hopper) * side * k.block_k * per_element * k.factors[0],
+        row_bytes / np.where(k.thin, rates.thin_bytes, rates.cache_bytes) * straddle * k.factors.step,
+        (1 - k.hopper) * side * k.block_k * per_element * k.factors.step,
         copied * (dtype.bits / 8 + row_bytes / k.block_k) / (rates.copy_share * target.memory_tbps * 1e6),
     )
 
@@ -224,33 +242,45 @@ def terms_of(kind: ProblemType, traits: Traits, kernels: Kernels, rates: Rates, 
     matrix += rates.promotion * k.promotions + rates.decoding * k.decoded + rates.step * portable
     matrix = np.where(k.thin, rates.thin_weight * k.block_n * k.block_k, matrix)
     wait = np.where(portable * (min(traits.alignments[:2]) < 4), rates.unpipelined, rates.latency / k.depth)
-    wait = np.where(k.thin, rates.thin_latency, wait)
+    wait = np.where(k.thin, rates.thin_latency, wait) * k.factors.latency
     out_bytes = area * kind.out.bits / 8 * (1 + kind.epilogue.c)
     stores = (
         rates.tile + out_bytes * rates.store_byte * (1 if traits.alignments[2] >= 16 else rates.unaligned_store)
-    ) * k.factors[1]
+    ) * k.factors.tile
     activation = area * rates.activation * bool(kind.epilogue.activation)
     hidden = stores * rates.hidden + activation * np.where(k.tight, rates.spilling, rates.hidden_activation)
     start = np.select([k.hopper > 0, k.thin > 0], [rates.hopper_launch, rates.thin_launch], rates.launch)
-    start = start * k.factors[2] + rates.guard_launches * k.guarded
+    start = start * k.factors.launch + rates.guard_launches * k.guarded
+    byte = k.factors.memory / (rates.memory_share * target.memory_tbps * 1e6)
+    fixed = start + rates.copy_launch * (a.copy + b.copy > 0) + stores + activation + _TIE * k.split
     return Terms(
         kernels=k,
-        busy=matrix * k.factors[0] + a.issue + b.issue,
+        busy=_fourth(matrix * k.factors.step + a.issue + b.issue),
         a=a,
         b=b,
-        wait=wait * k.factors[0],
+        wait=wait,
+        spared=wait * k.thin * rates.prefetched,
+        least_tail=1 - k.thin,
+        byte=byte,
+        a_reread=rates.rereading * byte * k.a_bytes,
+        b_reread=rates.rereading * byte * k.b_bytes,
         shown=np.where(k.overlaps, hidden, stores + activation),
-        head_start=rates.head_start * k.hopper,
         meeting=rates.split + 4 * area * (rates.crossing_byte + k.pingpong * rates.pingpong_byte),
         part=4 * area * rates.split_byte,
-        fixed=start + rates.copy_launch * (a.copy + b.copy > 0) + stores + activation + _TIE * k.split,
+        fixed=fixed,
+        early=fixed - rates.head_start * k.hopper,
+        copies=bool(a.copy.any() or b.copy.any()),
     )
 
 
-def _slowest(x: Any, y: Any) -> Any:
-    """Near the larger of two times, and over it where they are close, since they never overlap perfectly."""
-    x, y = x * x, y * y
-    return np.sqrt(np.sqrt(x * x + y * y))
+def _fourth(x: Any) -> Any:
+    x = x * x
+    return x * x
+
+
+def _root(fourths: Any) -> Any:
+    """Of a sum of fourth powers: near the largest time, and over it where others are close, as none overlap fully."""
+    return np.sqrt(np.sqrt(fourths))
 
 
 def times_us(problem: Problem, terms: Terms, rates: Rates, target: Target) -> Any:
@@ -262,8 +292,9 @@ def times_us(problem: Problem, terms: Terms, rates: Rates, target: Target) -> An
     m, n, depth, batch = max(problem.m, 1), max(problem.n, 1) * width, max(problem.k, 1) * width, max(problem.batch, 1)
     if problem.type.grouping:
         m = max(1, problem.flops // (2 * n * depth * batch))
-    rows, columns = np.array(float(m)), np.array(float(n))
-    down, across, steps = np.ceil(rows / k.block_m), np.ceil(columns / k.block_n), np.ceil(float(depth) / k.block_k)
+    rows, columns, moved = np.array(float(m)), np.array(float(n)), float(max(problem.bytes, 1))
+    down, across = np.ceil(rows / k.block_m), np.ceil(columns / k.block_n)
+    steps = np.ceil(filled := float(depth) / k.block_k)
     share = down * across * float(batch) / float(target.cus)  # the tiles of one CU
     part_steps = np.ceil(steps / k.split)
     split = np.ceil(steps / part_steps)
@@ -271,17 +302,18 @@ def times_us(problem: Problem, terms: Terms, rates: Rates, target: Target) -> An
     whole_waves, part_waves = np.ceil(whole), np.ceil((share - whole) * split - 1e-9)
     waves = whole_waves + part_waves
     busiest = whole_waves * steps + part_waves * part_steps
-    run = busiest - rates.crowding * (busiest - share * steps)
+    run = (busiest - rates.crowding * (busiest - share * steps)) * np.maximum(filled / steps, terms.least_tail)
 
-    step = _slowest(terms.busy, rows / down * terms.a.row + columns / across * terms.b.row)
-    loop = _slowest(run * step, busiest * terms.wait / np.minimum(waves, k.resident))
-    reread = steps * (rows * across * k.a_bytes + columns * down * k.b_bytes)
-    byte = 1 / (rates.memory_share * target.memory_tbps * 1e6)
-    memory = problem.bytes * byte + rates.rereading * batch * byte * reread
-    copies = float(batch * depth * m) * terms.a.copy + float(batch * depth * n) * terms.b.copy
+    step = terms.busy + _fourth(rows / down * terms.a.row + columns / across * terms.b.row)
+    wait = terms.wait - min(THIN_PREFETCH_BYTES / moved, 1.0) * terms.spared
+    loop = _root(_fourth(run) * step + _fourth(np.ceil(waves / k.resident) * busiest / waves * wait))
+    a_rows, b_rows = float(batch * m), float(batch * n)
+    memory = moved * terms.byte + steps * (a_rows * across * terms.a_reread + b_rows * down * terms.b_reread)
+    start = np.where(share * split <= 0.5, terms.early, terms.fixed)
+    if terms.copies:
+        start += a_rows * depth * terms.a.copy + b_rows * depth * terms.b.copy
     meetings = part_waves * (terms.meeting + terms.part * split)
-    start = terms.fixed - terms.head_start * (share * split <= 0.5)
-    return start + copies + _slowest(loop + waves * terms.shown - terms.shown, memory) + meetings
+    return start + _root(_fourth(loop + waves * terms.shown - terms.shown) + _fourth(memory)) + meetings
 
 
 def estimate_us(problem: Problem, solutions: Sequence[Solution], target: Target) -> list[float]:

@@ -157,8 +157,8 @@ def _thin(kind: ProblemType, solution: Solution, target: Target) -> str | None:
         return f"the preparation {solution.prepare!r} does not serve {math}"
     if not solution.swap or solution.pingpong or solution.split_k > 1:
         return "the thin kernel swaps its operands, and has no split and no ping-pong"
-    if solution.num_stages > (1 if kind.b.bits > 8 else 2):
-        return "the thin kernel has one stage, or two for weights of at most 8 bits"
+    if solution.num_stages > (2 if kind.b.bits <= 8 and solution.block_k <= 4096 else 1):
+        return "the thin kernel has one stage, or two for weights of at most 8 bits and a block_k of at most 4096"
     if solution.block_m not in (8, 16, 32) or solution.block_n not in (16, 32) or solution.num_warps > 16:
         return "a thin tile has 8, 16 or 32 rows, 16 or 32 columns, and at most 16 warps"
     if not 512 <= depth * kind.b.bits <= 4096:

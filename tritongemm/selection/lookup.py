@@ -9,7 +9,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
-from math import exp, inf, log2
+from math import exp, hypot, inf, log2
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +24,7 @@ REACH = 1.5  # in doublings, over m, n, k and batch: a row farther away says not
 _SPREAD = 0.7  # the distance at which a row's say has fallen to 1/e
 _NEIGHBOURS = 2
 _BONUS = 1.02  # what a winner gets on top, to break ties
-_LEAST_SIDE = 16  # sizes under the smallest tile's are alike
+_LEAST_SIZE = (16, 16, 16, 1)  # sizes under the smallest tile's are alike
 
 
 class Choice(NamedTuple):
@@ -47,7 +47,7 @@ def _counts(row: Row, target: Target) -> bool:
 
 
 def _place(size: Size) -> tuple[float, ...]:
-    return (*(log2(max(side, _LEAST_SIDE)) for side in size[:3]), log2(max(size[3], 1)))
+    return tuple(map(log2, map(max, size, _LEAST_SIZE)))
 
 
 class _Ranking:
@@ -82,13 +82,13 @@ class _Ranking:
     @cached_property
     def places(self) -> tuple[Any, Any]:
         sizes = np.array([size for _, size, _ in self.rows], float)
-        places = np.log2(np.maximum(sizes, (_LEAST_SIDE, _LEAST_SIDE, _LEAST_SIDE, 1)))
+        places = np.log2(np.maximum(sizes, _LEAST_SIZE))
         return -2 * places, (places * places).sum(1)
 
     def times(self, problem: Problem) -> Any:
-        if (traits := traits_of(problem)) not in self._terms:
-            self._terms[traits] = terms_of(self.kind, traits, self.kernels, self.rates, self.target)
-        times = times_us(problem, self._terms[traits], self.rates, self.target)
+        if not (terms := self._terms.get(traits := traits_of(problem))):
+            terms = self._terms[traits] = terms_of(self.kind, traits, self.kernels, self.rates, self.target)
+        times = times_us(problem, terms, self.rates, self.target)
         return times if problem.k else np.where(self.kernels.hopper, inf, times)
 
     def open_to(self, problem: Problem) -> Any:
@@ -99,7 +99,7 @@ class _Ranking:
         if not self.rows:
             return []
         place, (doubled, squares) = _place(size_of(problem)), self.places
-        distances, own, near = doubled.dot(place) + squares, sum(x * x for x in place), []
+        distances, own, near = doubled.dot(place) + squares, hypot(*place) ** 2, []
         for _ in range(_NEIGHBOURS):
             if (distance := distances.item(row := int(distances.argmin())) + own) > REACH**2:
                 break
@@ -112,16 +112,18 @@ class _Ranking:
         if row not in self._doubts:
             _, size, found = self.rows[row]
             times = self.times(problem := Problem(self.kind, *size))
-            self._doubts[row] = min(times[self.index[found.solution]] / (times * self.open_to(problem)).min(), 1e3)
+            self._doubts[row] = float(
+                min(times[self.index[found.solution]] / (times * self.open_to(problem)).min(), 1e3)
+            )
         return self._doubts[row]
 
     def choose(self, problem: Problem) -> Choice:
         times, near = self.times(problem), self.neighbours(problem)
         best = int((times * self.open_to(problem)).argmin())
-        score, voter = times[best], None
+        score, voter = times.item(best), None
         for row, distance in near:
             place = self.index[self.rows[row][2].solution]
-            favoured = times[place] / (self.doubt(row) * _BONUS) ** exp(-max(distance, 0) / _SPREAD**2)
+            favoured = times.item(place) / (self.doubt(row) * _BONUS) ** exp(-max(distance, 0) / _SPREAD**2)
             if favoured < score:
                 best, score, voter = place, favoured, row
         if voter is None:

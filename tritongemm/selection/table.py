@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from tritongemm.core import VERSION, InputError, Problem, Solution, Target
 from tritongemm.core.files import write_atomically
+from tritongemm.core.garbage import without_collector
 from tritongemm.core.keys import type_from_key
 
 FORMAT = 1
@@ -87,6 +88,7 @@ class Table:
         write_atomically(path, f'{{\n{fields} "types": {{\n{grids}\n }}\n}}\n')
 
     @staticmethod
+    @without_collector()
     def read(path: str | os.PathLike[str]) -> Table:
         """Read and check a table.json, or the one in a folder."""
         file = Path(path, "table.json") if Path(path).is_dir() else Path(path)

@@ -5,8 +5,11 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tritongemm.core import Problem, ProblemType, Solution, Target
+from tritongemm.core.target import MIB
 from tritongemm.core.tiling import cdiv
 from tritongemm.selection.legality import shared_bytes
+
+THIN_PREFETCH_BYTES = 4 * MIB  # of the weights, ahead of their loads: more would push each other out of the cache
 
 
 class Division(NamedTuple):

@@ -18,6 +18,7 @@ import traceback
 from contextlib import suppress
 from multiprocessing.connection import Connection
 
+from tritongemm.core.garbage import without_collector
 from tritongemm.tune.workers import WORD
 
 _JOBS = ("compiling", "checking", "measuring")
@@ -76,10 +77,10 @@ def _reap(pid: int) -> int:
     return 0
 
 
+@without_collector()
 def _preload() -> None:
     from triton.runtime import cache
 
-    gc.disable()  # importing makes no garbage worth the search
     # Each process's first compile hashes the whole of Triton. Here that is done once, while torch loads.
     hashing = threading.Thread(target=getattr(cache, "triton_key", None))
     hashing.start()
@@ -87,7 +88,6 @@ def _preload() -> None:
         importlib.import_module(f"tritongemm.tune.{module}")
     hashing.join()
     gc.freeze()
-    gc.enable()
 
 
 def serve(descriptor: int) -> None:
