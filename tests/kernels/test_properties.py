@@ -5,6 +5,7 @@ A seed fixes what a kernel is compiled for, and hypothesis draws what it is then
     PROPERTY_KERNELS=400 PROPERTY_CASES=50 pytest -n 8 tests/kernels/test_properties.py
 
 Under `compute-sanitizer --tool memcheck`, set PYTORCH_NO_CUDA_MEMORY_CACHING=1, so that it knows each tensor's ends.
+Give each sanitizer a pytest of its own and a share of the seeds: with -n, the workers stall as they start.
 """
 
 import os
