@@ -69,14 +69,10 @@ def fit(recordings: list[Recording]) -> tuple[Rates, dict[str, list[float]]]:
             found.append(np.log(estimates / np.where(times > far, np.minimum(estimates.clip(far), times), times)))
         return found
 
-    logs, weights = (
-        np.zeros(count + width * len(names)),
-        np.concatenate([(t.min() / t).clip(1 / FAR) for *_, t in cases]),
-    )
-    which, pull = (
-        np.concatenate([case[2] for case in cases]),
-        np.r_[[RATE_PULL] * count, [FACTOR_PULL] * width * len(names)],
-    )
+    logs = np.zeros(count + width * len(names))
+    pull = np.r_[[RATE_PULL] * count, [FACTOR_PULL] * width * len(names)]
+    weights = np.concatenate([(times.min() / times).clip(1 / FAR) for *_, times in cases])
+    which = np.concatenate([case[2] for case in cases])
     touches = lil_matrix((len(which) + len(logs), len(logs)), dtype=int)
     touches[: len(which), :count] = 1
     for column in range(width):

@@ -18,7 +18,7 @@ _TAGS = {None, "!", *(f"tag:yaml.org,2002:{name}" for name in "str int float boo
 
 
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
-    """Values stay text, so it does not spend a third of its time telling numbers and dates apart."""
+    """Values stay text, so it spends no time telling numbers and dates apart."""
 
     yaml_implicit_resolvers: ClassVar = {
         first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]

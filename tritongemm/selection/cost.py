@@ -44,7 +44,7 @@ class Rates(NamedTuple):
     thin_weight: float = 2e-5  # to load, decode and multiply one
     thin_latency: float = 0.8
     prefetched: float = 0.3  # the share of that which a prefetch saves
-    thin_bytes: float = 5e4  # `cache_bytes` for its loads
+    thin_bytes: float = 5e4  # `cache_bytes` for the thin kernel's loads
     cache_bytes: float = 1e5  # that one CU reads in a microsecond
     straddle_16: float = 1.8  # how much slower TMA is when rows start on multiples of only 16, 32 or 64 bytes
     straddle_32: float = 1.3
@@ -200,7 +200,7 @@ class Terms(NamedTuple):
     b: _Feed
     wait: Any  # a step's latency, with one program on the CU
     spared: Any  # the part of that which a prefetch saves
-    least_tail: Any  # the least share of its time that K's last step takes: the thin kernel's idle warps skip it
+    least_tail: Any  # 1 where K's last step costs a whole one; 0 for the thin kernel, whose idle warps skip it
     byte: Any  # to move one through memory
     a_reread: Any  # for memory, when the cache serves a step of one row
     b_reread: Any

@@ -52,7 +52,10 @@ def divide(problem: Problem, solution: Solution, target: Target) -> Division:
 
 
 def thin_height(problem: Problem, solution: Solution, target: Target) -> int:
-    """The weights' rows for one program of the thin kernel: fewer than a tile's, where that sets idle CUs to work."""
+    """The weights' rows for one program of the thin kernel: fewer than a tile's, where that sets idle CUs to work.
+
+    Only the launch follows this. `divide` and the cost model count whole tiles.
+    """
     programs = target.cus // (problem.batch * cdiv(problem.m, solution.block_m))
     return min(solution.block_n, cdiv(problem.n, max(programs, 1)))
 
