@@ -1,4 +1,4 @@
-"""Fit the H100's rates and kernel factors to recorded timings. It needs scipy, and no GPU.
+"""Fit the H100's rates and kernel factors to recorded timings. It starts from the present ones, and needs scipy.
 
 python scripts/fit_h100.py results/published/h100/timings_fitted.json.gz [--hold-out]
 """
@@ -22,6 +22,7 @@ from tritongemm.selection.cost import (
     Rates,
     Terms,
     Traits,
+    calibration_of,
     kernel_name,
     kernels_of,
     terms_of,
@@ -69,7 +70,9 @@ def fit(recordings: list[Recording]) -> tuple[Rates, dict[str, list[float]]]:
             found.append(np.log(estimates / np.where(times > far, np.minimum(estimates.clip(far), times), times)))
         return found
 
-    logs = np.zeros(count + width * len(names))
+    present = calibration_of(TARGET)
+    ratios = [rate / default if default else 1.0 for rate, default in zip(present.rates, Rates(), strict=True)]
+    logs = np.log(np.concatenate([ratios, *(present.kernels.get(name, Factors()) for name in names)]))
     pull = np.r_[[RATE_PULL] * count, [FACTOR_PULL] * width * len(names)]
     weights = np.concatenate([(times.min() / times).clip(1 / FAR) for *_, times in cases])
     which = np.concatenate([case[2] for case in cases])

@@ -19,9 +19,10 @@ HOPPER = [
     "64x64x32 w4 s4 split_k=2 prepare=planes",
 ]
 THIN = ["8x16x1024 w4 s1 swap", "16x32x512 w4 s2 swap", "16x32x256 w8 s1 swap prepare=planes"]
+NARROW = ["8x32x512 w4 s2 split_k=2 swap", "24x64x256 w8 s3 swap"]
 SOLUTIONS = [
     Solution.parse(f"{kernel} {text}")
-    for kernel, texts in (("portable", PORTABLE), ("hopper", HOPPER), ("thin", THIN))
+    for kernel, texts in (("portable", PORTABLE), ("hopper", HOPPER), ("thin", THIN), ("narrow", NARROW))
     for text in texts
 ]
 

@@ -63,7 +63,7 @@ def test_a_store_leaves_the_rest_of_the_buffer_alone(device, small, width, dtype
 def test_unit_and_empty_sizes(small, dtype, precision, solution):
     for axis, size in itertools.product(range(4), (0, 1)):
         batch, m, n, k = (size if place == axis else 3 if place == 0 else 17 for place in range(4))
-        if k == 0 and solution.kernel == "hopper":
+        if k == 0 and solution.uses_tma:
             continue  # selection never picks it there, and forcing it is refused
         a, b, c, bias = small(dtype, batch, m, k), small(dtype, batch, k, n), small(dtype, batch, m, n), small(dtype, n)
         out = forced(solution, a, b, c, beta=2.0, bias=bias, precision=precision)

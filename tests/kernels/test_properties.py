@@ -30,18 +30,19 @@ from tritongemm.tune.validate import Validator, forced
 KERNELS, CASES = int(os.environ.get("PROPERTY_KERNELS", 24)), int(os.environ.get("PROPERTY_CASES", 4))
 PAIRS = [(name, name) for name in ("bf16", "fp16", "tf32", "fp32", "fp8", "bf8_fnuz", "int8", "fp64", "bf16", "tf32")]
 PAIRS += [("fp8", "bf8"), ("bf16", "fp8"), ("bf16", "fp4"), ("fp6", "fp8"), ("fp16", "int8")]
+WEIGHT_PAIRS = [("bf16", "fp4"), ("bf16", "fp4"), ("bf16", "fp8"), ("fp16", "bf8"), ("bf16", "int8")]
 
 
-def drawn_kind(chance):
+def drawn_kind(chance, pairs=PAIRS, layouts=("NN", "TN", "NT", "TT")):
     def perhaps(*values):
         return chance.choice(values) if chance.random() < 0.3 else None
 
-    a, b = chance.choice(PAIRS)
+    a, b = chance.choice(pairs)
     epilogue = Epilogue(
         bool(perhaps(True)), perhaps("m", "n"), activation=perhaps(*ACTIVATIONS) if a != "int8" else None
     )
     scales = {"scale_a": perhaps(Scale(), Scale(1)), "scale_b": MX if b == "fp4" else perhaps(Scale(), Scale(1))}
-    return kind_of(a, b, perhaps("fp32"), chance.choice(["NN", "TN", "NT", "TT"]), epilogue=epilogue, **scales)
+    return kind_of(a, b, perhaps("fp32"), chance.choice(layouts), epilogue=epilogue, **scales)
 
 
 @pytest.mark.parametrize("seed", range(KERNELS))
@@ -54,6 +55,20 @@ def test_drawn_problems(device, seed):
     ]
     kernel = chance.choice([*sorted({each.kernel for each in choices}), chance.choice(choices).kernel])
     solution = chance.choice([each for each in choices if each.kernel == kernel and each.split_k <= 8])
+    check_drawn_sizes(device, seed, chance, kind, solution, target)
+
+
+@pytest.mark.gpu
+@pytest.mark.hopper
+@pytest.mark.parametrize("seed", range(KERNELS))
+def test_drawn_problems_on_the_narrow_kernel(device, seed):
+    chance = random.Random(seed)
+    kind, target = drawn_kind(chance, WEIGHT_PAIRS, ["TN"]), target_of(0)
+    choices = [each for each in served(kind, target) if each.kernel == "narrow" and each.split_k <= 3]
+    check_drawn_sizes(device, seed, chance, kind, chance.choice(choices), target)
+
+
+def check_drawn_sizes(device, seed, chance, kind, solution, target):
     # Sizes and strides keep their remainders, so that one seed's cases share a kernel.
     packed = kind.a.is_packed or kind.b.is_packed
     rests = [chance.choice((0, 0, 4) if packed else (0, 0, 0, 1, 2, 7, 8)) for _ in range(3)]

@@ -13,6 +13,7 @@ import pytest
 
 from tritongemm.core import TARGETS, DType, Epilogue, Problem, ProblemType, Scale, Solution
 from tritongemm.core.arithmetic import MX
+from tritongemm.selection.legality import shared_bytes
 
 SIZES = {"decode": (8, 4096, 4096), "large": (4096,) * 3, "huge": (8192,) * 3, "odd batch": (77, 91, 83, 300)}
 WGMMA, TCGEN05, MMA = r"wgmma\.mma_async\..*\.f32\.", r"tcgen05\.mma\..*kind::", r"mma\.sync\..*\.f32\."
@@ -45,6 +46,7 @@ PREPARED = {
     "tf32": ("hopper 128x256x64 w8 s4 group_m=16 prepare=fp16", WGMMA + "f16"),
     "fp32": ("hopper 128x128x32 w8 s4 prepare=planes", WGMMA + "bf16"),
 }
+MAIN_KERNELS = ("hopper_gemm", "thin_gemm", "narrow_gemm", "portable_gemm")
 TENSOR_MEMORY_COLUMNS = 512
 
 
@@ -113,7 +115,7 @@ def check(kernels, target, instruction):
         assert facts["shared"] <= TARGETS[target].shared_bytes
         assert facts["tensor_memory"] <= TENSOR_MEMORY_COLUMNS
         assert facts["global_scratch"] == 0, "a launch gives Triton no allocator"
-    found = (kernels.get("hopper_gemm") or kernels.get("thin_gemm") or kernels["portable_gemm"])["instructions"]
+    found = next(kernels[name] for name in MAIN_KERNELS if name in kernels)["instructions"]
     if instruction:
         assert found and all(re.match(instruction, name) for name in found), found
 
@@ -135,6 +137,7 @@ def test_the_chosen_solution_compiles_to_the_matrix_instruction(compiled, target
     [
         ("fp32", "decode", "thin 8x16x256 w8 s1 swap prepare=planes", MMA + "bf16"),
         ("fp4 weights", "decode", "thin 8x16x1024 w4 s1 swap", MMA + "bf16"),
+        ("fp4 weights", "decode", "narrow 8x32x512 w4 s2 split_k=2 swap", MMA + "bf16"),
         ("fp4 weights", "decode", "hopper 32x128x256 w8 s4 swap", WGMMA + "bf16"),
         ("block-scaled", "large", "hopper 128x256x128 w8 s4", WGMMA + "e4m3"),
         ("complex64", "large", "hopper 128x128x32 w8 s3 prepare=planes", WGMMA + "bf16"),
@@ -150,6 +153,13 @@ def test_the_paths_that_only_a_gpu_runs_compile(compiled, dtype, size, solution,
 def test_a_thin_warp_that_skips_a_step_misses_no_barrier(compiled, stages):
     facts = compiled("sm_90", "fp4 weights", "decode", f"thin 16x32x512 w4 s{stages} swap")["thin_gemm"]
     assert facts["instructions"] and not facts["waits before its last mma"]
+
+
+@pytest.mark.parametrize("text", ["8x16x1024 w8 s4", "24x64x256 w4 s2"])
+def test_the_narrow_kernel_takes_no_more_shared_memory_than_its_launch_counts_on(compiled, text):
+    target, solution = TARGETS["sm_90"], Solution.parse(f"narrow {text} swap")
+    counted = shared_bytes(problem_of(target, "fp4 weights", "decode").type, solution, target)
+    assert 0 <= counted - compiled("sm_90", "fp4 weights", "decode", str(solution))["narrow_gemm"]["shared"] < 1024
 
 
 def test_gelu_does_not_spill_on_gfx942(compiled):

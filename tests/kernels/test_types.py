@@ -20,7 +20,7 @@ KINDS = [
     kind_of("fp8", layout="TN", scale_a=Scale(1, 128), scale_b=Scale(128, 128)),
     kind_of("fp8_fnuz", "bf8", "fp8_fnuz", epilogue=Epilogue(c=True)),
     kind_of("bf16", "fp4", layout="TN", scale_b=MX),
-    kind_of("bf16", "fp8", layout="TN", scale_b=MX),
+    kind_of("bf16", "fp8", layout="TN", scale_b=MX, epilogue=EVERYTHING),
     kind_of("bf16", "int8", layout="TN", scale_b=Scale(1)),
     kind_of("fp16", "fp8", layout="TN", scale_b=Scale(128, 128)),
     kind_of("fp16", round_a=DType.E4M3, scale_a=Scale()),

@@ -6,7 +6,7 @@ from dataclasses import MISSING, dataclass, fields
 from functools import cache
 from typing import Any
 
-KERNELS = ("portable", "hopper", "thin")
+KERNELS = ("portable", "hopper", "thin", "narrow")
 PREPARATIONS = ("none", "align", "fp16", "planes")
 
 
@@ -14,14 +14,14 @@ PREPARATIONS = ("none", "align", "fp16", "planes")
 class Solution:
     """A kernel and its launch choices. `block_m` and `waves_m` lie along torch's m, with or without `swap`."""
 
-    kernel: str  # "portable" runs anywhere; "hopper" is persistent, and reads through TMA; "thin" is for a few rows
+    kernel: str  # "portable" runs anywhere, the others on Hopper. "thin" and "narrow" are for a few rows
     block_m: int
     block_n: int
     block_k: int
     num_warps: int  # the warps that multiply
     num_stages: int
     split_k: int = 1
-    stream_k: bool = False  # split only the tiles of the last, partial wave; the Hopper kernel always does so
+    stream_k: bool = False  # split only the tiles of the last, partial wave; kernels that use TMA always do so
     group_m: int = 8  # tile rows in a band of the tile order
     swap: bool = False  # compute the transposed product, so that b takes the instruction's M
     # "align": copy operands whose rows straddle cache lines. "fp16": TF32 as scaled fp16. "planes": fp32 as 3 of bf16
@@ -62,6 +62,11 @@ class Solution:
     def tile(self) -> tuple[int, int]:
         """The tile's rows and columns as the kernel sees them, after any swap."""
         return (self.block_n, self.block_m) if self.swap else (self.block_m, self.block_n)
+
+    @property
+    def uses_tma(self) -> bool:
+        """Such a kernel is persistent, copies operands that TMA cannot read, and needs a K above 0."""
+        return self.kernel in ("hopper", "narrow")
 
 
 _OPTIONS = {field.name: field.default for field in fields(Solution) if field.default is not MISSING}

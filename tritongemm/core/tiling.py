@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from functools import cache
+from itertools import accumulate
 
 from tritongemm.core.solution import Solution
 
 SLAB = 64  # the rows of one wgmma
+NARROW_DEPTH = 128  # of K, which one warp of the narrow kernel takes at a step
 
 
 def cdiv(a: int, b: int) -> int:
@@ -61,6 +63,22 @@ def column_parts(columns: int, narrow: bool) -> tuple[int, ...]:
     return (width, *column_parts(columns - width, narrow))
 
 
+def placed_parts(columns: int, narrow: bool) -> tuple[tuple[int, int], ...]:
+    """Each of `column_parts` as its first column and its width."""
+    widths = column_parts(columns, narrow)
+    return tuple(zip(accumulate(widths, initial=0), widths, strict=False))
+
+
 def store_width(columns: int, out_bits: int) -> int:
     """The columns that leave a Hopper tile at a time: 128 bytes of each row, or the narrowest part."""
     return min(columns & -columns, 1024 // max(out_bits, 16))
+
+
+def narrow_shares(solution: Solution) -> int:
+    """The warps of the narrow kernel that lie along K. The others lie along the weights' rows."""
+    return solution.block_k // NARROW_DEPTH
+
+
+def narrow_scale_steps(solution: Solution) -> int:
+    """The K steps whose MX scales the narrow kernel loads at once: 4096 scales, or a cache line of each row."""
+    return 32 * min(128, 4096 // solution.block_n) // solution.block_k

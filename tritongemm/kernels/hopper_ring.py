@@ -1,4 +1,4 @@
-"""The Hopper kernel's ring of stages in shared memory, and the two warps that fill it through TMA."""
+"""The Hopper and narrow kernels' ring of stages in shared memory, and the two warps that fill it through TMA."""
 
 from typing import Any, NamedTuple
 
@@ -12,21 +12,20 @@ from tritongemm.kernels.overlap import await_inputs, release_next
 from tritongemm.kernels.parameters import Config, Guard, Schedule, given
 from tritongemm.kernels.schedule import Work, is_marked, locate
 
-GRAIN = gl.constexpr(8)  # a box at an edge has a multiple of so many rows
-
 
 class Source(NamedTuple):
     """An operand behind TMA. A tile's rows of it come in pieces: the slabs of a, or the parts of b."""
 
     descriptors: Any  # one for each piece, or one for all
     edges: Any  # None, or the same with boxes that stop at the last row: TMA fills zeros far more slowly than it loads
-    grain: Any  # what the rows at an edge are rounded up to
+    rounding: Any  # what the rows at an edge are rounded up to: `grain`, where the launch can pass such boxes
     batch_step: Any  # how far the descriptor's first coordinate moves for each matrix: 0 if it is broadcast
     operand: Any  # the same memory, and its scales, for plain loads
     pieces: Any  # each one's first row, height and descriptor
     decoded: Any  # None, or the narrow type that the ring holds and the consumers decode
     scale_blocks: Any  # for decoded weights with scales, which are then indexed by block: how many lie along K
     scale_depth: Any  # and the K of each
+    grain: Any  # a box at an edge has a multiple of so many rows
     along_k: Any
 
 
@@ -71,6 +70,12 @@ def make_ring(a: Source, b: Source, config: Config) -> Ring:
 
 
 @gluon.jit
+def as_matrix(buffer: Shared, transposed: gl.constexpr) -> Shared:
+    matrix = buffer.reshape([buffer.shape[1], buffer.shape[2]])
+    return matrix.permute((1, 0)) if transposed else matrix
+
+
+@gluon.jit
 def advance(stage: gl.tensor, phase: gl.tensor, steps: gl.tensor, config: Config) -> gl.tuple:
     return (stage + steps) % config.stages, phase ^ (stage + steps) // config.stages & 1
 
@@ -87,7 +92,9 @@ def next_work(schedule: Schedule, guard: Guard, unit: gl.tensor, cursor: gl.tupl
     """A unit's Work, whether it is this kernel's to do, and the new cursor."""
     await_inputs(config.dependent and given(config.grouping))
     work, cursor = locate(schedule, unit, cursor, config)
-    await_inputs(config.dependent and not given(config.grouping))
+    # None of these is negative. The assembler would move a wait that it need not test ahead of their divisions.
+    if work.batch | work.row | work.column | work.first_step | work.steps >= 0:
+        await_inputs(config.dependent and not given(config.grouping))
     live = work.live
     if given(guard):
         live &= ~is_marked(guard, work)
@@ -95,15 +102,17 @@ def next_work(schedule: Schedule, guard: Guard, unit: gl.tensor, cursor: gl.tupl
 
 
 @gluon.jit
-def _expect(full: Shared, rows: gl.tensor, row_bytes: gl.constexpr, least: gl.constexpr, most: gl.constexpr) -> None:
+def _expect(
+    full: Shared, rows: gl.tensor, row_bytes: gl.constexpr, least: gl.constexpr, most: gl.constexpr, grain: gl.constexpr
+) -> None:
     """Gluon can expect only a constant number of bytes, so this searches the range for `rows`."""
-    middle: gl.constexpr = (least + most) // (2 * GRAIN) * GRAIN
+    middle: gl.constexpr = (least + most) // (2 * grain) * grain
     if least == most:
         mbarrier.expect(full, most * row_bytes)
     elif rows <= middle:
-        _expect(full, rows, row_bytes, least, middle)
+        _expect(full, rows, row_bytes, least, middle, grain)
     else:
-        _expect(full, rows, row_bytes, middle + GRAIN, most)
+        _expect(full, rows, row_bytes, middle + grain, most, grain)
 
 
 @gluon.jit
@@ -118,7 +127,7 @@ def _fill(
     for k in range(work.first_step * depth, (work.first_step + steps) * depth, depth):
         full = ring.full.index(stage)
         mbarrier.wait(ring.free.index(stage), phase)
-        _expect(full, rows, row_bytes, GRAIN if at_edge else side, side)
+        _expect(full, rows, row_bytes, source.grain if at_edge else side, side, source.grain)
         for plane in gl.static_range(config.planes):
             batch = work.batch * source.batch_step + plane
             for piece in gl.static_range(len(buffers)):
@@ -140,7 +149,7 @@ def loader(source: Source, is_b: gl.constexpr, ring: Ring, schedule: Schedule, g
     for unit in range(gl.program_id(0), schedule.units, gl.num_programs(0)):
         work, live, cursor = next_work(schedule, guard, unit, cursor, config)
         row, steps = work.column if is_b else work.row, work.steps * live
-        rows = (work.n if is_b else work.m) - row + source.grain - 1 & -source.grain
+        rows = (work.n if is_b else work.m) - row + source.rounding - 1 & -source.rounding
         if given(source.edges) and rows < side:
             _fill(source, buffers, ring, work, row, rows, steps, stage, phase, True, config)
         else:

@@ -7,7 +7,7 @@ from triton.experimental.gluon.language.nvidia.hopper import tma
 
 from tritongemm.kernels.epilogue import finish
 from tritongemm.kernels.gluon_names import tma_store
-from tritongemm.kernels.hopper_sums import as_matrix
+from tritongemm.kernels.hopper_ring import as_matrix
 from tritongemm.kernels.layouts import accumulator, indices
 from tritongemm.kernels.memory import store
 from tritongemm.kernels.parameters import Config, Epilogue, Partials, Schedule, given

@@ -6,14 +6,14 @@ from triton.experimental.gluon.language import shared_memory_descriptor as Share
 from triton.experimental.gluon.language.nvidia import hopper
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier
 
-from tritongemm.kernels.hopper_ring import Ring, Source, next_stage
+from tritongemm.kernels.hopper_ring import Ring, Source, as_matrix, next_stage
 from tritongemm.kernels.hopper_scales import RUN, load_run, run_factors, step_factors
 from tritongemm.kernels.layouts import accumulator, as_words, from_words, indices
 from tritongemm.kernels.memory import load_bits
 from tritongemm.kernels.mending import mended
 from tritongemm.kernels.parameters import Config, given
 from tritongemm.kernels.schedule import Work
-from tritongemm.kernels.weights import decoded
+from tritongemm.kernels.weights import decoded, mx_scales
 
 
 @gluon.jit
@@ -23,12 +23,6 @@ def _zeros(ring: Ring, config: Config) -> gl.tuple:
         for part in gl.static_range(len(config.parts)):
             sums += (accumulator(config.parts[part][1], 256 // ring.b[0].dtype.primitive_bitwidth, config.sums),)
     return sums
-
-
-@gluon.jit
-def as_matrix(buffer: Shared, transposed: gl.constexpr) -> Shared:
-    matrix = buffer.reshape([buffer.shape[1], buffer.shape[2]])
-    return matrix.permute((1, 0)) if transposed else matrix
 
 
 @gluon.jit
@@ -172,8 +166,8 @@ def decoded_sums(
         words, ahead = ahead, _scale_words(a, work, row, step + 1, config)
         mbarrier.wait(ring.full.index(stage), phase)
         stored = _left(a, ring, stage, top, 0, config).load(stored_layout)
-        codes = from_words(words, words.to(gl.uint8)) if given(a.operand.scale) else 0
-        x = decoded(stored, codes, a.operand.scale, a.decoded, ring.b[0].dtype, False)
+        scales = mx_scales(from_words(words, words.to(gl.uint8))) if given(a.operand.scale) else None
+        x = decoded(stored, scales, a.decoded, ring.b[0].dtype, False, False)
         x = gl.convert_layout(x, layout, assert_trivial=True)
         running = hopper.warpgroup_mma(x, _right(b, ring, stage, 0, 0, config), sums, is_async=True)
         sums = hopper.warpgroup_mma_wait(0, (running,))

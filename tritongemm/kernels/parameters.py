@@ -146,6 +146,9 @@ class Config(NamedTuple):
     store_width: int = 0
     store_columns: bool = False  # TMA writes a column-major output, which a swap makes of a row-major one
     store_vector: int = 0  # elements in one thread's store; 0 stores straight from the accumulators
+    # The narrow kernel
+    shares: int = 0  # the warps that lie along K
+    scale_steps: int = 0  # K steps whose scales are loaded at once
 
 
 class Preparation(NamedTuple):

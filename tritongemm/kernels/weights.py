@@ -8,10 +8,11 @@ from triton.experimental.gluon import language as gl
 
 from tritongemm.kernels.layouts import by_block, spread
 from tritongemm.kernels.numbers import convert, decode
-from tritongemm.kernels.parameters import View, given
+from tritongemm.kernels.parameters import given
 
-# The sign and the three other bits of two fp4 values, in the fields of two bf16. There they are 2^126 too small.
+# The sign and the three other bits of two fp4 values, in the fields of two bf16. There they are `_LIFT` too small.
 _FIELDS = gl.constexpr(0x81C081C0 - (1 << 32))
+_LIFT = gl.constexpr(2.0**126)
 
 
 @gluon.jit
@@ -21,7 +22,7 @@ def like_scales(like: gl.tensor, blocks: gl.constexpr) -> gl.tensor:
 
 
 @gluon.jit
-def _mx_scales(codes: gl.tensor) -> gl.tensor:
+def mx_scales(codes: gl.tensor) -> gl.tensor:
     """A code is a bf16's exponent. But 0 stands for a subnormal, and 255 for NaN, which is Inf times zero."""
     code: gl.constexpr = """{
         .reg .b32 x, y, least, zero; mov.b32 least, 0x00400040; mov.b32 zero, 0;
@@ -33,48 +34,72 @@ def _mx_scales(codes: gl.tensor) -> gl.tensor:
 
 
 @gluon.jit
-def _copied_to_fields(stored: gl.tensor, in_words: gl.constexpr) -> gl.tensor:
-    """For each byte, a word with its bits at `_FIELDS` and junk elsewhere. Multiplications make the copies."""
+def large_scales(codes: gl.tensor) -> gl.tensor:
+    """Nonzero in every fourth place where one of four scales is above 2, and so cannot be lifted in a bf16."""
+    code: gl.constexpr = """{
+        .reg .b32 x; and.b32 x, $4, 0x7F7F7F7F; add.u32 x, x, 0x7F7F7F7F; lop3.b32 $0, x, $4, 0x80808080, 0x80;
+        mov.b32 $1, 0; mov.b32 $2, 0; mov.b32 $3, 0;
+    }"""
+    return gl.inline_asm_elementwise(code, "=r,=r,=r,=r,r", [codes], gl.uint32, True, 4)
+
+
+@gluon.jit
+def in_decoded_order(x: gl.tensor) -> gl.tensor:
+    """The columns of `x`, in the order that fp4 values come out of their words: 0, 4, 1, 5, 2, 6, 3, 7."""
+    return gl.reshape(gl.permute(gl.reshape(x, (x.shape[0], x.shape[1] // 8, 2, 4)), (0, 1, 3, 2)), x.shape)
+
+
+@gluon.jit
+def _moved_to_fields(stored: gl.tensor, in_words: gl.constexpr) -> gl.tensor:
+    """For each byte, a word with two values at `_FIELDS` and junk elsewhere."""
     if in_words:
+        # One selection parts the signs of four values from their other bits, by as much as the fields lie apart.
         code: gl.constexpr = """{
-            .reg .b32 low, high;
-            and.b32 low, $4, 0x0F0F0F0F; shr.u32 high, $4, 4; and.b32 high, high, 0x0F0F0F0F;
-            prmt.b32 $0, low, high, 0x8480; prmt.b32 $1, low, high, 0x8581;
-            prmt.b32 $2, low, high, 0x8682; prmt.b32 $3, low, high, 0x8783;
+            .reg .b32 rest, signs; shl.b32 rest, $4, 2; shl.b32 signs, $4, 8;
+            lop3.b32 $1, rest, signs, 0x01DC01DC, 0xE4; shl.b32 $0, $1, 4;
+            shr.u32 rest, $4, 6; lop3.b32 $3, rest, $4, 0x01DC01DC, 0xE4; shl.b32 $2, $3, 4;
         }"""
-        words = gl.inline_asm_elementwise(code, "=r,=r,=r,=r,r", [stored], gl.int32, True, 4) * 0x1040
+        words = gl.inline_asm_elementwise(code, "=r,=r,=r,=r,r", [stored], gl.int32, True, 4)
     else:
-        # A signed load extends the upper value's sign for nothing. The additions keep it from the other fields.
+        # Multiplications make copies. A signed load extends the upper value's sign for nothing, and the additions
+        # keep it from the other fields.
         byte = stored.to(gl.int8, bitcast=True).to(gl.int32)
         words = byte * 0x40040 + 0x4000 | byte * 0x1000 + 0x80000
     return words
 
 
 @gluon.jit
-def _scaled_fp4(stored: gl.tensor, scales: gl.tensor, in_words: gl.constexpr) -> gl.tensor:
-    code: gl.constexpr = """{
-        .reg .b32 x, scale; mov.b32 x, 0x7E807E80; mov.b32 scale, {$2, $2};
-        mul.rn.bf16x2 x, $1, x; mul.rn.bf16x2 $0, x, scale;
-    }"""
-    small = _copied_to_fields(stored, in_words) & _FIELDS
-    pairs = gl.inline_asm_elementwise(code, "=r,r,h", [small, scales], gl.uint32, True, 1)
+def _times(pairs: gl.tensor, factors: gl.tensor) -> gl.tensor:
+    code: gl.constexpr = "{.reg .b32 both; mov.b32 both, {$2, $2}; mul.rn.bf16x2 $0, $1, both;}"
+    return gl.inline_asm_elementwise(code, "=r,r,h", [pairs, factors], gl.uint32, True, 1)
+
+
+@gluon.jit
+def _scaled_fp4(stored: gl.tensor, scales: gl.tensor, in_words: gl.constexpr, small: gl.constexpr) -> gl.tensor:
+    pairs = _moved_to_fields(stored, in_words) & _FIELDS
+    if given(scales) and small:
+        pairs = _times(pairs, spread(scales * gl.full_like(scales, _LIFT), stored))
+    else:
+        pairs = _times(pairs, gl.full_like(stored, _LIFT, dtype=gl.bfloat16))
+        if given(scales):
+            pairs = _times(pairs, spread(scales, stored))
     halves = gl.join(pairs.to(gl.uint16), (pairs >> 16).to(gl.uint16))
     return gl.reshape(halves.to(gl.bfloat16, bitcast=True), (stored.shape[0], 2 * stored.shape[1]))
 
 
 @gluon.jit
 def decoded(
-    stored: gl.tensor, codes: gl.tensor, scale: View, narrow: gl.constexpr, dtype: gl.constexpr, in_words: gl.constexpr
-) -> gl.tensor:
-    """`stored` is (row, K), and `codes` are its scales' bytes. With a `scale`, `dtype` is bf16.
+    stored: gl.tensor, scales: gl.tensor, narrow: gl.constexpr, dtype: gl.constexpr, in_words: gl.constexpr,
+    small: gl.constexpr,
+) -> gl.tensor:  # fmt: skip
+    """`stored` is (row, K). `scales` are None, or its blocks'; `dtype` is then bf16, and `small` says none is large.
 
-    `in_words` says that a thread's bytes came four to a register, and not one by one.
+    `in_words` says that a thread's bytes came four to a register, and not one by one. fp4 is then `in_decoded_order`.
     """
-    scales = spread(_mx_scales(codes), stored) if given(scale) else gl.full_like(stored, 1, dtype=dtype)
     if narrow.is_packed:
-        x = _scaled_fp4(stored, scales, in_words)
-    elif given(scale):
-        x = convert(decode(stored, narrow), dtype) * scales
+        x = _scaled_fp4(stored, scales, in_words, small)
     else:
         x = convert(decode(stored, narrow), dtype)
+        if given(scales):
+            x *= spread(scales, stored)
     return x

@@ -21,6 +21,7 @@ from triton.experimental.gluon._runtime import GluonASTSource
 from tritongemm.core import Target
 from tritongemm.kernels.epilogue import sum_rows
 from tritongemm.kernels.hopper import hopper_gemm
+from tritongemm.kernels.narrow import narrow_gemm
 from tritongemm.kernels.portable import marked_gemm, portable_gemm
 from tritongemm.kernels.prepare import prepare, settle
 from tritongemm.kernels.thin import thin_gemm
@@ -113,9 +114,8 @@ def _assumptions(leaf: Any) -> Any:
 @functools.cache
 def _hash_kernels() -> list[str]:
     """A kernel's hash depends on which others Triton hashed before. A fixed order lets processes share a cache."""
-    return [
-        kernel.cache_key for kernel in (portable_gemm, marked_gemm, hopper_gemm, thin_gemm, prepare, settle, sum_rows)
-    ]
+    kernels = (portable_gemm, marked_gemm, hopper_gemm, thin_gemm, narrow_gemm, prepare, settle, sum_rows)
+    return [kernel.cache_key for kernel in kernels]
 
 
 @dataclass

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from itertools import accumulate
 from math import gcd
 
 from tritongemm.core import DType
-from tritongemm.core.tiling import SLAB, cdiv, column_parts, consumer_rows, store_width
+from tritongemm.core.tiling import SLAB, cdiv, consumer_rows, placed_parts, store_width
 from tritongemm.kernels.hopper import hopper_gemm
-from tritongemm.kernels.hopper_ring import GRAIN, Source
+from tritongemm.kernels.hopper_ring import Source
 from tritongemm.kernels.parameters import Config, Operand
 from tritongemm.runtime.launch import Descriptor, Integer, Pointer
 from tritongemm.runtime.matrix import Matrix
@@ -29,8 +28,8 @@ def plan_hopper(recipe: Recipe) -> None:
     solution, target, problem = recipe.solution, recipe.views.target, recipe.given.problem
     out, preparer = recipe.call.matrices["out"], Preparer(recipe)
     config = _config(recipe, out)
-    a = _source(recipe, preparer, "a", tuple((first, SLAB, 0) for first in range(0, config.block_m, SLAB)))
-    b = _source(recipe, preparer, "b", tuple((first, width, i) for i, (first, width) in enumerate(config.parts)))
+    a = source_of(recipe, preparer, "a", tuple((first, SLAB, 0) for first in range(0, config.block_m, SLAB)))
+    b = source_of(recipe, preparer, "b", tuple((first, width, i) for i, (first, width) in enumerate(config.parts)))
     guard = preparer.launch()
     division = divide(problem, solution, target)
     epilogue = recipe.views.epilogue(recipe.call, recipe.math)
@@ -70,10 +69,10 @@ def _descriptor(pointer: Pointer, matrix: Matrix, rows: int, columns: int, round
     return Descriptor(pointer, shape, strides, (1, rows, columns), rounds)
 
 
-def _edges(descriptors: tuple[Descriptor, ...], pieces: Pieces, matrix: Matrix) -> tuple[Descriptor, ...]:
+def _edges(descriptors: tuple[Descriptor, ...], pieces: Pieces, matrix: Matrix, grain: int) -> tuple[Descriptor, ...]:
     """The descriptors, with a shorter box for the piece that the matrix ends in."""
     edges, axis = list(descriptors), 3 - (matrix.contiguous_axis or 2)
-    rows = cdiv(matrix.shape[1] % sum(height for _, height, _ in pieces), GRAIN.value) * GRAIN.value
+    rows = cdiv(matrix.shape[1] % sum(height for _, height, _ in pieces), grain) * grain
     for first, height, index in pieces:
         if first < rows < first + height:
             _, down, across = edges[index].block
@@ -83,7 +82,7 @@ def _edges(descriptors: tuple[Descriptor, ...], pieces: Pieces, matrix: Matrix) 
     return tuple(edges)
 
 
-def _source(recipe: Recipe, preparer: Preparer, name: str, pieces: Pieces) -> Source:
+def source_of(recipe: Recipe, preparer: Preparer, name: str, pieces: Pieces, grain: int = 8) -> Source:
     solution, views, stored, operand = recipe.solution, recipe.views, recipe.stored(name), recipe.operand(name)
     decoded = name == "a" and decodes_in_registers(recipe.given.problem.type, solution, views.target)
     depth, scale_blocks, scale_depth = solution.block_k, None, None
@@ -111,14 +110,15 @@ def _source(recipe: Recipe, preparer: Preparer, name: str, pieces: Pieces) -> So
     has_edges = not recipe.call.grouping if name == "a" else along_k
     return Source(
         descriptors,
-        _edges(descriptors, pieces, matrix) if has_edges else None,
-        Integer(GRAIN.value, public=MAX_BLOCK),
+        _edges(descriptors, pieces, matrix, grain) if has_edges else None,
+        Integer(grain, public=MAX_BLOCK),
         Integer((3 if solution.prepare == "planes" else 1) * bool(matrix.strides[0])),
         operand,
         pieces,
         stored.dtype if decoded else None,
         scale_blocks,
         scale_depth,
+        grain,
         along_k,
     )
 
@@ -126,7 +126,7 @@ def _source(recipe: Recipe, preparer: Preparer, name: str, pieces: Pieces) -> So
 def _config(recipe: Recipe, out: Matrix) -> Config:
     solution = recipe.solution
     promote = promotes(recipe.given.problem.type, solution, recipe.views.target)
-    widths, rows = column_parts(solution.tile[1], promote or recipe.math.is_integer), consumer_rows(solution)
+    parts, rows = placed_parts(solution.tile[1], promote or recipe.math.is_integer), consumer_rows(solution)
     strip, scale = store_width(solution.tile[1], out.dtype.bits), recipe.operand("b").step_scale
     return Config(
         *solution.tile,
@@ -140,9 +140,9 @@ def _config(recipe: Recipe, out: Matrix) -> Config:
         consumers=solution.num_warps // 4,
         pingpong=solution.pingpong,
         slabs=rows // SLAB,
-        parts=tuple(zip(accumulate(widths, initial=0), widths, strict=False)),
+        parts=parts,
         planes=3 if solution.prepare == "planes" else 1,
-        scales_columns=bool(scale) and any(gcd(scale.blocks[0], solution.tile[1]) % width for width in widths),
+        scales_columns=bool(scale) and any(gcd(scale.blocks[0], solution.tile[1]) % width for _, width in parts),
         store_width=strip,
         store_columns=out.contiguous_axis == 1 and _stores_by_tma(recipe, out),
         store_vector=vector(out) if out.contiguous_axis == 2 else 0,

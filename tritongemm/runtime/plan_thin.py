@@ -16,10 +16,16 @@ from tritongemm.runtime.views import ELEMENTS
 from tritongemm.selection.waves import THIN_PREFETCH_BYTES, divide, thin_height
 
 
-def plan_thin(recipe: Recipe) -> None:
-    solution, weights, problem = recipe.solution, recipe.stored("a"), recipe.given.problem
-    height = thin_height(problem, solution, recipe.views.target)
+def prefetch_lead(recipe: Recipe) -> int:
+    """How far along K the weights are prefetched, in whole cache lines."""
+    weights = recipe.stored("a")
     lines = THIN_PREFETCH_BYTES // (weights.shape[0] * weights.shape[1] * LINE_BYTES)
+    return lines * LINE_BYTES * 8 // weights.dtype.bits
+
+
+def plan_thin(recipe: Recipe) -> None:
+    solution, problem = recipe.solution, recipe.given.problem
+    height = thin_height(problem, solution, recipe.views.target)
     config = Config(
         *solution.tile,
         solution.block_k,
@@ -38,7 +44,7 @@ def plan_thin(recipe: Recipe) -> None:
         recipe.views.epilogue(recipe.call, recipe.math),
         recipe.schedule(divide(problem, solution, recipe.views.target)),
         Integer(height),
-        Integer(lines * LINE_BYTES * 8 // weights.dtype.bits),
+        Integer(prefetch_lead(recipe)),
         config,
         **compiler_options(solution, False),
     )

@@ -11,13 +11,14 @@ from tritongemm.core.tiling import cdiv
 from tritongemm.kernels.epilogue import sum_rows
 from tritongemm.runtime.call import Call
 from tritongemm.runtime.plan_hopper import plan_hopper
+from tritongemm.runtime.plan_narrow import plan_narrow
 from tritongemm.runtime.plan_portable import plan_portable
 from tritongemm.runtime.plan_thin import plan_thin
 from tritongemm.runtime.recipe import Recipe
 from tritongemm.runtime.views import Views, size
 from tritongemm.selection.legality import rejection
 
-_PLANNERS = {"portable": plan_portable, "hopper": plan_hopper, "thin": plan_thin}
+_PLANNERS = {"portable": plan_portable, "hopper": plan_hopper, "thin": plan_thin, "narrow": plan_narrow}
 
 
 def make_recipe(call: Call, solution: Solution, target: Target, interpreted: bool = False) -> Recipe:
@@ -25,8 +26,8 @@ def make_recipe(call: Call, solution: Solution, target: Target, interpreted: boo
     reason = rejection(problem.type, solution, target)
     if solution.kernel != "portable" and interpreted:
         reason = reason or f"the {solution.kernel} kernel needs a GPU"
-    if solution.kernel == "hopper" and problem.k == 0:
-        reason = reason or "the Hopper kernel needs a K above 0"
+    if solution.uses_tma and problem.k == 0:
+        reason = reason or "TMA needs a K above 0"
     if reason:
         raise ValueError(f"{solution} cannot run {problem.type.key}: {reason}")
     recipe = Recipe(call, solution, Views(target, interpreted))

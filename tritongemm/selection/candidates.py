@@ -23,7 +23,7 @@ _SMALL_OPERAND = 1 << 19  # elements
 
 def _fitted(solution: Solution, kind: ProblemType, target: Target) -> Solution:
     math = math_type(kind, target)
-    if solution.kernel == "thin":
+    if solution.kernel in ("thin", "narrow"):
         return solution
     if solution.kernel == "hopper":
         bits = {"fp16": 16, "planes": 32}.get(solution.prepare, math.bits)
@@ -51,7 +51,7 @@ def _hopper(kind: ProblemType, target: Target, searching: bool) -> Iterator[Solu
     math = math_type(kind, target)
     step_scaled = math is DType.E4M3 and bool(block_scales(kind))
     thin = [each for each in tiles.THIN.get(kind.b.bits, []) if kind.b_along_k and not rejection(kind, each, target)]
-    yield from thin
+    yield from thin + tiles.NARROW.get(kind.b.bits, [])
     for solution in _hopper_tiles(kind, math, bool(thin), searching):
         area = solution.block_m * solution.block_n
         spills = (step_scaled and solution.tile[1].bit_count() > 1) or (math.bits == 32 and area > 128 * 256)
@@ -124,7 +124,11 @@ def is_small(problem: Problem) -> bool:
 
 
 def _splits(solution: Solution, kind: ProblemType, target: Target) -> tuple[int, ...]:
-    whole = solution.kernel == "thin" or solution.prepare == "align" or solution in tiles.BATCHED
+    whole = (
+        solution.prepare == "align"
+        or solution in tiles.BATCHED
+        or rejection(kind, replace(solution, split_k=2), target)
+    )
     return SPLITS[:1] if whole or kind.grouping or is_outdone(kind, solution, target) else SPLITS
 
 
@@ -142,7 +146,7 @@ def searched(problem: Problem, target: Target, only_served: bool = False) -> tup
 def _is_sensible(problem: Problem, solution: Solution, target: Target) -> bool:
     """Leaves out what cannot win: a split that changes nothing or crowds the GPU, and tiles far too large or small."""
     division = divide(problem, solution, target)
-    split_units, crowd = division.units - division.whole, (2.3 if solution.kernel == "hopper" else 6) * target.cus
+    split_units, crowd = division.units - division.whole, (2.3 if solution.uses_tma else 6) * target.cus
     useful = division.split == solution.split_k and 0 < split_units <= crowd
     if solution.split_k > 1 and not (useful and division.part_steps * solution.block_k >= 128):
         return False
@@ -150,9 +154,11 @@ def _is_sensible(problem: Problem, solution: Solution, target: Target) -> bool:
         return False
     if solution.prepare == "align" and not 16 <= min(problem.alignments[:2]) < LINE_BYTES:
         return False
-    if solution.kernel == "thin":
+    if solution.uses_tma and problem.k == 0:
+        return False
+    if solution.kernel in ("thin", "narrow"):
         return problem.m <= 4 * solution.block_m
     fits = solution.block_m <= max(64, 2 * problem.m) and solution.block_n <= max(64, 2 * problem.n)
     least_area = min(64 * 64, min(problem.m, 128) * min(problem.n, 128) // 4)
     roomy = solution.block_m * solution.block_n >= least_area or division.tiles <= 8 * target.cus
-    return fits and roomy and (problem.k > 0 or solution.kernel != "hopper")
+    return fits and roomy

@@ -33,17 +33,22 @@ class Rates(NamedTuple):
     launch: float = 1.7
     hopper_launch: float = 2.2
     thin_launch: float = 1.5
+    narrow_launch: float = 2.0
     head_start: float = 0.25  # saved where half the CUs stay free, so that the next launch waits on CUs of its own
     matrix_share: float = 0.85  # of the peak rate
     portable_share: float = 0.7
     fma_share: float = 0.3
     step: float = 0.01  # the barriers of a portable step
     promotion: float = 0.05  # for a step
-    narrow_part: float = 12.0  # each wgmma reads its slab again, which takes as long as this many columns
+    wgmma_part: float = 12.0  # each wgmma reads its slab again, which takes as long as this many columns
     decoding: float = 1e-5  # for a weight
     thin_weight: float = 2e-5  # to load, decode and multiply one
     thin_latency: float = 0.8
-    prefetched: float = 0.3  # the share of that which a prefetch saves
+    narrow_weight: float = 1.6e-5
+    narrow_row: float = 4e-7  # more for each weight, with each row of the tile
+    narrow_latency: float = 0.55
+    prefetched: float = 0.3  # the share of those latencies which a prefetch saves
+    clumping: float = 0.3  # the tiles that the busiest CU gets on top, where programs start early and it has room
     thin_bytes: float = 5e4  # `cache_bytes` for the thin kernel's loads
     cache_bytes: float = 1e5  # that one CU reads in a microsecond
     straddle_16: float = 1.8  # how much slower TMA is when rows start on multiples of only 16, 32 or 64 bytes
@@ -66,6 +71,7 @@ class Rates(NamedTuple):
     spilling: float = 0.7  # the same beside 192 registers of sums
     tile: float = 0.3
     split: float = 1.5
+    narrow_split: float = 1.2
     split_byte: float = 2e-5
     pingpong_byte: float = 2e-5  # there one warp group hands in all of a tile, and no K loop hides that
     crossing_byte: float = 0.0  # chiplets share no cache, so there each part's sums also travel through memory
@@ -99,9 +105,7 @@ def calibration_of(target: Target) -> Calibration:
 
 def kernel_name(kind: ProblemType, solution: Solution, target: Target) -> str:
     math = math_type(kind, target)
-    decodes = solution.kernel == "thin" or (
-        solution.kernel == "hopper" and decodes_in_registers(kind, solution, target)
-    )
+    decodes = solution.kernel == "thin" or (solution.uses_tma and decodes_in_registers(kind, solution, target))
     decoded = f" from {kind.b.bits}" if decodes else ""
     scaled = " scaled" if math is DType.E4M3 and kind.scale_b and kind.scale_b.k else ""
     plain = replace(solution, split_k=1, group_m=8, prepare="none" if solution.prepare == "align" else solution.prepare)
@@ -118,6 +122,8 @@ class Kernels(NamedTuple):
     tail_only: Any  # 1 where only the last wave is split
     hopper: Any  # 1 or 0
     thin: Any
+    narrow: Any
+    tma: Any
     realigns: Any
     resident: Any
     depth: Any  # steps whose loads are in flight
@@ -144,19 +150,27 @@ def _facts(kind: ProblemType, solution: Solution, target: Target, calibration: C
     flops = 2 * solution.block_m * solution.block_n * solution.block_k * (6 if solution.prepare == "planes" else 1)
     promoting = hopper and promotes(kind, solution, target)
     parts = len(column_parts(solution.tile[1], promoting or math.is_integer)) * hopper
-    decoded = hopper and decodes_in_registers(kind, solution, target)
+    tma = solution.uses_tma
+    decoded = tma and decodes_in_registers(kind, solution, target)
     guarded, bits = hopper and solution.prepare in ("fp16", "planes"), operand_bits(kind, solution, target)
     stored = {DType.TF32: (DType.FP32,), DType.E4M3: target.fp8}.get(math, (math,))
     a_copied = kind.a not in stored or (not kind.a_along_k and math.bits != 16)
     b_copied = not decoded and (kind.b not in stored or (not kind.b_along_k and math.bits != 16))
     resident = resident_programs(kind, solution, target)
     return [
-        *(solution.block_m, solution.block_n, solution.block_k, solution.split_k, hopper or solution.stream_k),
-        *(hopper, solution.kernel == "thin", realigns(kind, solution, target), resident),
+        *(solution.block_m, solution.block_n, solution.block_k, solution.split_k, tma or solution.stream_k),
+        *(
+            hopper,
+            solution.kernel == "thin",
+            solution.kernel == "narrow",
+            tma,
+            realigns(kind, solution, target),
+            resident,
+        ),
         *(max(solution.num_stages - 1, 0.5), flops * target.cus / target.tflops[rate_type] / 1e6),
         0 if hopper else 2 if rate_type is DType.FP32 and not target.mfma_sides else 1,
         *(promoting, parts / solution.tile[1], decoded * solution.block_n * solution.block_k),
-        *(solution.block_k * width / 8 for width in (bits if hopper else (kind.a.real.bits, kind.b.real.bits))),
+        *(solution.block_k * width / 8 for width in (bits if tma else (kind.a.real.bits, kind.b.real.bits))),
         *(solution.pingpong or resident > 1, solution.pingpong),
         hopper and consumer_rows(solution) * solution.tile[1] >= 128 * 192,
         *(hopper and (guarded or copied) for copied in (a_copied, b_copied)),
@@ -200,6 +214,7 @@ class Terms(NamedTuple):
     b: _Feed
     wait: Any  # a step's latency, with one program on the CU
     spared: Any  # the part of that which a prefetch saves
+    clump: Any
     least_tail: Any  # 1 where K's last step costs a whole one; 0 for the thin kernel, whose idle warps skip it
     byte: Any  # to move one through memory
     a_reread: Any  # for memory, when the cache serves a step of one row
@@ -216,56 +231,64 @@ def _feed(kind: ProblemType, is_b: bool, traits: Traits, k: Kernels, rates: Rate
     dtype, along_k = (kind.b, kind.b_along_k) if is_b else (kind.a, kind.a_along_k)
     side, row_bytes, always = (k.block_n, k.b_bytes, k.b_copied) if is_b else (k.block_m, k.a_bytes, k.a_copied)
     alignment = traits.alignments[is_b]
-    least = k.hopper * np.where(k.aligns * traits.worth_aligning[is_b], LINE_BYTES, 16)
+    least = k.tma * np.where(k.aligns * traits.worth_aligning[is_b], LINE_BYTES, 16)
     copied = np.maximum(always, alignment < least)
     straddle = {16: rates.straddle_16, 32: rates.straddle_32, 64: rates.straddle_64}.get(alignment, 1.0)
     straddle = 1 + (straddle - 1) * (1 - copied)
     if not along_k:  # a tile such as 160 wide starts in the middle of a line
         straddle = np.maximum(straddle, np.where(side * row_bytes / k.block_k % LINE_BYTES, rates.straddle_64, 1))
     run_bytes = row_bytes if along_k else side * row_bytes / k.block_k
-    straddle = straddle * (1 + rates.short_run * (1 - k.hopper) * np.maximum(LINE_BYTES / run_bytes - 1, 0))
+    straddle = straddle * (1 + rates.short_run * (1 - k.tma) * np.maximum(LINE_BYTES / run_bytes - 1, 0))
     per_element: Any = 0 if alignment >= 16 else rates.word_load if alignment >= 4 else rates.element_load
     if alignment < 4:
         per_element = np.where(k.realigns, rates.realigned_load, per_element)
     return _Feed(
         row_bytes / np.where(k.thin, rates.thin_bytes, rates.cache_bytes) * straddle * k.factors.step,
-        (1 - k.hopper) * side * k.block_k * per_element * k.factors.step,
+        (1 - k.tma) * side * k.block_k * per_element * k.factors.step,
         copied * (dtype.bits / 8 + row_bytes / k.block_k) / (rates.copy_share * target.memory_tbps * 1e6),
     )
 
 
 def terms_of(kind: ProblemType, traits: Traits, kernels: Kernels, rates: Rates, target: Target) -> Terms:
-    k, portable, area = kernels, 1 - kernels.hopper, kernels.block_m * kernels.block_n
+    k, portable, area = kernels, 1 - kernels.tma, kernels.block_m * kernels.block_n
     a, b = (_feed(kind, is_b, traits, k, rates, target) for is_b in (False, True))
     share = np.array([rates.matrix_share, rates.portable_share, rates.fma_share])[k.unit.astype(int)]
-    matrix = k.peak_step / share * (1 + rates.narrow_part * k.parts_per_column)
+    matrix = k.peak_step / share * (1 + rates.wgmma_part * k.parts_per_column)
     matrix += rates.promotion * k.promotions + rates.decoding * k.decoded + rates.step * portable
-    matrix = np.where(k.thin, rates.thin_weight * k.block_n * k.block_k, matrix)
+    weight = k.thin * rates.thin_weight + k.narrow * (rates.narrow_weight + rates.narrow_row * k.block_m)
+    few_rows = k.thin + k.narrow
+    matrix = np.where(few_rows, weight * k.block_n * k.block_k, matrix)
     wait = np.where(portable * (min(traits.alignments[:2]) < 4), rates.unpipelined, rates.latency / k.depth)
-    wait = np.where(k.thin, rates.thin_latency, wait) * k.factors.latency
+    wait = np.where(few_rows, k.thin * rates.thin_latency + k.narrow * rates.narrow_latency, wait) * k.factors.latency
     out_bytes = area * kind.out.bits / 8 * (1 + kind.epilogue.c)
     stores = (
         rates.tile + out_bytes * rates.store_byte * (1 if traits.alignments[2] >= 16 else rates.unaligned_store)
     ) * k.factors.tile
     activation = area * rates.activation * bool(kind.epilogue.activation)
     hidden = stores * rates.hidden + activation * np.where(k.tight, rates.spilling, rates.hidden_activation)
-    start = np.select([k.hopper > 0, k.thin > 0], [rates.hopper_launch, rates.thin_launch], rates.launch)
+    start = np.select(
+        [k.hopper > 0, k.thin > 0, k.narrow > 0],
+        [rates.hopper_launch, rates.thin_launch, rates.narrow_launch],
+        rates.launch,
+    )
     start = start * k.factors.launch + rates.guard_launches * k.guarded
     byte = k.factors.memory / (rates.memory_share * target.memory_tbps * 1e6)
     fixed = start + rates.copy_launch * (a.copy + b.copy > 0) + stores + activation + _TIE * k.split
+    meeting = np.where(k.narrow, rates.narrow_split, rates.split)
     return Terms(
         kernels=k,
         busy=_fourth(matrix * k.factors.step + a.issue + b.issue),
         a=a,
         b=b,
         wait=wait,
-        spared=wait * k.thin * rates.prefetched,
+        spared=wait * few_rows * rates.prefetched,
+        clump=few_rows * rates.clumping,
         least_tail=1 - k.thin,
         byte=byte,
         a_reread=rates.rereading * byte * k.a_bytes,
         b_reread=rates.rereading * byte * k.b_bytes,
         shown=np.where(k.overlaps, hidden, stores + activation),
-        meeting=rates.split + 4 * area * (rates.crossing_byte + k.pingpong * rates.pingpong_byte),
+        meeting=meeting + 4 * area * (rates.crossing_byte + k.pingpong * rates.pingpong_byte),
         part=4 * area * rates.split_byte,
         fixed=fixed,
         early=fixed - rates.head_start * k.hopper,
@@ -302,11 +325,13 @@ def times_us(problem: Problem, terms: Terms, rates: Rates, target: Target) -> An
     whole_waves, part_waves = np.ceil(whole), np.ceil((share - whole) * split - 1e-9)
     waves = whole_waves + part_waves
     busiest = whole_waves * steps + part_waves * part_steps
-    run = (busiest - rates.crowding * (busiest - share * steps)) * np.maximum(filled / steps, terms.least_tail)
+    clump = terms.clump * part_steps * ((waves > 1) & (waves < k.resident))
+    run = (busiest - rates.crowding * (busiest - share * steps) + clump) * np.maximum(filled / steps, terms.least_tail)
+    in_turn = np.ceil(waves / k.resident) * part_steps + np.ceil(whole_waves / k.resident) * (steps - part_steps)
 
     step = terms.busy + _fourth(rows / down * terms.a.row + columns / across * terms.b.row)
     wait = terms.wait - min(THIN_PREFETCH_BYTES / moved, 1.0) * terms.spared
-    loop = _root(_fourth(run) * step + _fourth(np.ceil(waves / k.resident) * busiest / waves * wait))
+    loop = _root(_fourth(run) * step + _fourth(in_turn * wait))
     a_rows, b_rows = float(batch * m), float(batch * n)
     memory = moved * terms.byte + steps * (a_rows * across * terms.a_reread + b_rows * down * terms.b_reread)
     start = np.where(share * split <= 0.5, terms.early, terms.fixed)

@@ -7,7 +7,16 @@ from functools import lru_cache
 from tritongemm.core import DType, ProblemType, Solution, Target
 from tritongemm.core.arithmetic import MX, block_scales, instruction_k, math_type, step_scale_depths
 from tritongemm.core.solution import KERNELS, PREPARATIONS
-from tritongemm.core.tiling import SLAB, column_parts, consumer_rows, portable_piece, store_width
+from tritongemm.core.tiling import (
+    NARROW_DEPTH,
+    SLAB,
+    column_parts,
+    consumer_rows,
+    narrow_scale_steps,
+    narrow_shares,
+    portable_piece,
+    store_width,
+)
 
 MAX_BLOCK = 512
 MAX_BLOCK_K = 1024
@@ -20,9 +29,8 @@ _BESIDE_WGMMA = 30  # the registers that ptxas needs beside one instruction's su
 def rejection(kind: ProblemType, solution: Solution, target: Target) -> str | None:
     """The reason that `solution` cannot run problems of this type, or None. Sizes and alignment never matter."""
     reason = _malformed(solution, target) or _wrong_depth(kind, solution, target)
-    reason = reason or {"portable": _portable, "hopper": _hopper, "thin": _thin}[solution.kernel](
-        kind, solution, target
-    )
+    checks = {"portable": _portable, "hopper": _hopper, "thin": _thin, "narrow": _narrow}
+    reason = reason or checks[solution.kernel](kind, solution, target)
     if not reason and (needed := shared_bytes(kind, solution, target)) > target.shared_bytes:
         return f"needs {needed} bytes of shared memory, and {target.name} has {target.shared_bytes}"
     return reason
@@ -30,7 +38,7 @@ def rejection(kind: ProblemType, solution: Solution, target: Target) -> str | No
 
 def operand_bits(kind: ProblemType, solution: Solution, target: Target) -> tuple[int, int]:
     """The bits that one element of a, and one of b, takes in the K loop's buffers."""
-    if solution.kernel == "hopper":
+    if solution.uses_tma:
         bits = {"fp16": 16, "planes": 48}.get(solution.prepare) or math_type(kind, target).bits
         return bits, kind.b.bits if decodes_in_registers(kind, solution, target) else bits
     if target.is_amd:
@@ -47,6 +55,10 @@ def shared_bytes(kind: ProblemType, solution: Solution, target: Target) -> int:
         return solution.num_stages * (a + b) + staging + 1024
     if solution.kernel == "thin":
         return 4 * solution.num_warps * solution.block_m * solution.block_n
+    if solution.kernel == "narrow":
+        scales = bool(block_scales(kind)) * narrow_scale_steps(solution) * solution.block_n * solution.block_k // 16
+        sums = 4 * narrow_shares(solution) * solution.block_n * column_parts(solution.block_m, False)[0]
+        return solution.num_stages * (a + b) + max(scales + 128 * solution.num_warps, sums) + 256
     if target.is_amd:
         buffers = solution.num_stages - (target.name != "gfx950")
         return buffers * (a + b) if solution.num_stages > 1 else max(a, b)
@@ -60,8 +72,8 @@ def _is_power_of_two(value: int) -> bool:
 def _malformed(solution: Solution, target: Target) -> str | None:
     if solution.kernel not in KERNELS or solution.prepare not in PREPARATIONS:
         return f"there is no kernel {solution.kernel!r} with the preparation {solution.prepare!r}"
-    # The thin kernel's instruction is 8 wide, and each of its warps has a K step of its own.
-    least, deepest = (8, MAX_BLOCK_K * solution.num_warps) if solution.kernel == "thin" else (16, MAX_BLOCK_K)
+    least = 8 if solution.kernel in ("thin", "narrow") else 16
+    deepest = MAX_BLOCK_K * (solution.num_warps if solution.kernel == "thin" else 1)  # each warp has a step of its own
     if any(side % least or not least <= side <= MAX_BLOCK for side in solution.tile):
         return f"a tile's sides must be multiples of {least}, up to {MAX_BLOCK}"
     if not _is_power_of_two(solution.block_k) or solution.block_k > deepest:
@@ -151,7 +163,7 @@ def _thin(kind: ProblemType, solution: Solution, target: Target) -> str | None:
     weights = not kind.b.is_packed or (kind.b is DType.E2M1 and kind.b_along_k and math is DType.BF16)
     if not ((narrow and weights) or kind.a is kind.b is DType.FP32):
         return f"the thin kernel does not multiply {kind.a} by {kind.b}"
-    if block_scales(kind) and not (block_scales(kind) == [kind.scale_b] == [MX] and math is DType.BF16):
+    if block_scales(kind) and not _has_mx_weights(kind, target):
         return "the thin kernel takes no block scales but the weights' MX scales, in bf16"
     if solution.prepare != ("planes" if math is DType.FP32 else "none"):
         return f"the preparation {solution.prepare!r} does not serve {math}"
@@ -166,12 +178,35 @@ def _thin(kind: ProblemType, solution: Solution, target: Target) -> str | None:
     return None
 
 
+def _narrow(kind: ProblemType, solution: Solution, target: Target) -> str | None:
+    if not target.is_hopper:
+        return f"the narrow kernel does not run on {target.name}"
+    if not solution.swap or solution.pingpong or solution.prepare != "none":
+        return "the narrow kernel swaps its operands, and has no ping-pong and no preparation"
+    if solution.split_k > 1 and not _is_power_of_two(solution.block_m):
+        return "the narrow kernel splits only tiles whose rows are a power of two"
+    if kind.grouping or not (decodes_in_registers(kind, solution, target) and kind.a_along_k):
+        return "the narrow kernel takes 16-bit rows on fp8, int8 or fp4 weights, both along K, and no groups"
+    if block_scales(kind) and not _has_mx_weights(kind, target):
+        return "the narrow kernel takes no block scales but the weights' MX scales, in bf16"
+    if solution.block_m > 64 or solution.block_n not in (16, 32, 64, 128) or solution.num_stages < 2:
+        return "a narrow tile has up to 64 rows, 16, 32, 64 or 128 columns, and two stages or more"
+    shares = narrow_shares(solution)
+    if solution.num_warps not in (4, 8) or not 2 <= shares <= solution.num_warps <= shares * solution.block_n // 16:
+        return f"the narrow kernel has 4 or 8 warps, each with 16 columns or more and {NARROW_DEPTH} of a deeper K"
+    return None
+
+
+def _has_mx_weights(kind: ProblemType, target: Target) -> bool:
+    return block_scales(kind) == [kind.scale_b] == [MX] and math_type(kind, target) is DType.BF16
+
+
 def decodes_in_registers(kind: ProblemType, solution: Solution, target: Target) -> bool:
-    """Whether the Hopper kernel reads narrow weights as they are stored. Only wgmma's first operand can be so read."""
+    """Whether TMA reads narrow weights as they are stored. Of wgmma's operands, only the first can be so read."""
     narrow = kind.b.is_fp8 or kind.b is DType.INT8 or (kind.b is DType.E2M1 and kind.a is DType.BF16)
     simple = solution.swap and kind.b_along_k and not kind.round_b and not step_scale_depths(kind, target)
     one_accumulator = consumer_rows(solution) == SLAB and _is_power_of_two(solution.block_m)
-    return narrow and simple and one_accumulator and math_type(kind, target).bits == 16
+    return narrow and simple and (one_accumulator or solution.kernel == "narrow") and math_type(kind, target).bits == 16
 
 
 def promotes(kind: ProblemType, solution: Solution, target: Target) -> bool:

@@ -89,7 +89,7 @@ class _Ranking:
         if not (terms := self._terms.get(traits := traits_of(problem))):
             terms = self._terms[traits] = terms_of(self.kind, traits, self.kernels, self.rates, self.target)
         times = times_us(problem, terms, self.rates, self.target)
-        return times if problem.k else np.where(self.kernels.hopper, inf, times)
+        return times if problem.k else np.where(self.kernels.tma, inf, times)
 
     def open_to(self, problem: Problem) -> Any:
         return self._open[is_small(problem)]
@@ -170,10 +170,10 @@ class Selector:
                 f"{table.path}: {row.solution} cannot run {problem.type.key}: {reason}. The row is not used.",
                 stacklevel=2,
             )
-        return not reason and _counts(row, self.target) and (problem.k > 0 or row.solution.kernel != "hopper")
+        return not reason and _counts(row, self.target) and (problem.k > 0 or not row.solution.uses_tma)
 
     def without_scratch(self, problem: Problem) -> Solution:
         """The best solution that is sure to need no memory beyond the output: portable, and not split."""
         ranking = self._ranking(problem.type, False)
-        needs = (ranking.kernels.split > 1) | (ranking.kernels.hopper > 0) | (ranking.kernels.thin > 0)
+        needs = (ranking.kernels.split > 1) | (ranking.kernels.tma > 0) | (ranking.kernels.thin > 0)
         return ranking.solutions[int(np.where(needs, inf, ranking.times(problem) * ranking._open[True]).argmin())]

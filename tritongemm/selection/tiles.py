@@ -1,4 +1,4 @@
-"""The tiles of the built-in solutions, written for 16-bit operands. The thin kernel's are written for each width."""
+"""The tiles of the built-in solutions, written for 16-bit operands. The thin and narrow kernels' are by width."""
 
 from __future__ import annotations
 
@@ -40,15 +40,23 @@ THIN = {  # by the bits of a weight
     16: _parse("thin", "8x16x1024 w8 s1, 16x16x1024 w8 s1", "swap group_m=1 waves_per_eu=4"),
     8: _parse(
         "thin",
-        """8x16x512 w4 s1 waves_per_eu=8, 8x16x1024 w8 s1 waves_per_eu=8, 8x16x2048 w16 s1 waves_per_eu=4,
-        16x16x1024 w16 s2 waves_per_eu=4, 16x32x256 w4 s2 waves_per_eu=4, 16x32x512 w8 s2 waves_per_eu=4""",
+        """8x16x1024 w8 s1 waves_per_eu=8, 8x16x2048 w16 s1 waves_per_eu=4, 16x16x1024 w16 s2 waves_per_eu=4,
+        16x32x256 w4 s2 waves_per_eu=4, 16x32x512 w8 s2 waves_per_eu=4""",
+        "swap group_m=1",
+    ),
+    4: _parse("thin", "8x16x512 w4 s1, 8x16x1024 w8 s1, 8x16x2048 w16 s1", "swap group_m=1 waves_per_eu=8"),
+}
+NARROW = {
+    8: _parse(
+        "narrow",
+        "8x16x1024 w8 s3, 8x32x512 w4 s2, 16x16x512 w4 s4, 16x32x512 w4 s3, 16x64x256 w4 s3, 32x64x256 w4 s3",
         "swap group_m=1",
     ),
     4: _parse(
-        "thin",
-        """8x16x512 w4 s1 waves_per_eu=8, 8x16x1024 w8 s1 waves_per_eu=8, 8x16x2048 w8 s1 waves_per_eu=6,
-        8x16x2048 w16 s1 waves_per_eu=8, 8x16x2048 w16 s2 waves_per_eu=4, 8x32x512 w4 s1 waves_per_eu=6,
-        16x32x1024 w8 s1 waves_per_eu=4""",
+        "narrow",
+        """8x16x512 w4 s4, 8x16x1024 w8 s4, 8x32x512 w4 s2, 8x32x512 w4 s3, 8x32x512 w4 s6, 8x32x1024 w8 s2,
+        8x64x256 w4 s4, 8x64x512 w8 s4, 16x32x512 w4 s2, 16x32x512 w4 s4, 16x64x256 w4 s3, 24x64x256 w4 s2,
+        32x32x512 w4 s2, 32x64x256 w4 s2""",
         "swap group_m=1",
     ),
 }

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tritongemm.core import Problem, ProblemType, Solution, Target
 from tritongemm.core.target import MIB
-from tritongemm.core.tiling import cdiv
+from tritongemm.core.tiling import cdiv, narrow_shares
 from tritongemm.selection.legality import shared_bytes
 
 THIN_PREFETCH_BYTES = 4 * MIB  # of the weights, ahead of their loads: more would push each other out of the cache
@@ -29,6 +29,9 @@ def resident_programs(kind: ProblemType, solution: Solution, target: Target) -> 
     by_memory = (target.shared_bytes + 1024) // (shared_bytes(kind, solution, target) + 1024)
     if solution.kernel == "hopper":
         return 2 if solution.num_warps == 4 and by_memory > 1 else 1
+    if solution.kernel == "narrow":
+        sums = narrow_shares(solution) * solution.block_m * solution.block_n // (32 * solution.num_warps)
+        return min(by_memory, (32 if sums <= 8 else 24) // (solution.num_warps + 4))
     threads = solution.num_warps * target.wave_size
     registers = 96 if solution.kernel == "thin" else 64 + solution.block_m * solution.block_n // threads
     by_registers = 4 * solution.waves_per_eu // solution.num_warps or target.register_bytes // (4 * registers * threads)
@@ -47,7 +50,7 @@ def divide(problem: Problem, solution: Solution, target: Target) -> Division:
     part_steps = cdiv(steps, solution.split_k)
     if problem.type.grouping or part_steps == steps:
         return Division(tiles, tiles, 1, steps, steps)
-    whole = tiles - tiles % target.cus if solution.stream_k or solution.kernel == "hopper" else 0
+    whole = tiles - tiles % target.cus if solution.stream_k or solution.uses_tma else 0
     return Division(tiles, whole, cdiv(steps, part_steps), steps, part_steps)
 
 

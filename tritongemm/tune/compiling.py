@@ -30,7 +30,6 @@ from tritongemm.tune.data import numbers_of
 from tritongemm.tune.search import KERNELS, shortlist
 from tritongemm.tune.tasks import Case, Entrant, Facts, Machine, Task, Trial, digest
 
-_MAIN_KERNELS = ("portable_gemm", "hopper_gemm", "thin_gemm")
 _KERNELS_WITHOUT_A_GPU = 1  # the model is then the only judge, and it has already spoken
 _AMD_INSTRUCTION = re.compile(r"\bv_(?:mfma|wmma)_\w+")
 _NVIDIA_INSTRUCTION = re.compile(r"\b(?:wgmma\.mma_async|mma\.sync|tcgen05\.mma)[\w.:]*")
@@ -58,7 +57,7 @@ def enter(task: Task) -> tuple[Problem, list[Entrant]]:
         except ValueError as error:
             return Entrant(Trial(solution, "rejected", str(error)))
         names = [launch.kernel.fn.__name__ for launch in recipe.launches]
-        main = next((index for index, name in enumerate(names) if name in _MAIN_KERNELS), 0)
+        main = next((index for index, name in enumerate(names) if name == f"{solution.kernel}_gemm"), 0)
         kernels = tuple(digest(target.name, launch.identity) for launch in recipe.launches)
         (estimate,) = estimate_us(problem, [solution], target)
         return Entrant(Trial(solution, scratch_bytes=recipe.scratch_bytes), float(estimate), kernels, main)
