@@ -1,6 +1,8 @@
-"""Fit the H100's rates and kernel factors to recorded timings. It starts from the present ones, and needs scipy.
+"""Fit the H100's rates and kernel factors to recorded timings. It needs scipy, and no GPU.
 
 python scripts/fit_h100.py results/published/h100/timings_fitted.json.gz [--hold-out]
+
+It refines the present figures. With `--hold-out` it leaves out a third, and starts from the defaults, which saw none.
 """
 
 import json
@@ -18,6 +20,7 @@ from tritongemm.core import ProblemType, Solution, target_named
 from tritongemm.selection.candidates import searched
 from tritongemm.selection.cost import (
     CALIBRATION,
+    Calibration,
     Factors,
     Rates,
     Terms,
@@ -36,7 +39,7 @@ SHARED_ERROR = 0.75  # the part of a problem's mean error that is forgiven, sinc
 FACTOR_PULL, RATE_PULL = 0.15, 0.05  # toward 1, and toward the defaults
 
 
-def fit(recordings: list[Recording]) -> tuple[Rates, dict[str, list[float]]]:
+def fit(recordings: list[Recording], start: Calibration) -> tuple[Rates, dict[str, list[float]]]:
     names: dict[str, int] = {}
     solutions: dict[ProblemType, dict[Solution, int]] = defaultdict(dict)
     cases = []
@@ -70,9 +73,8 @@ def fit(recordings: list[Recording]) -> tuple[Rates, dict[str, list[float]]]:
             found.append(np.log(estimates / np.where(times > far, np.minimum(estimates.clip(far), times), times)))
         return found
 
-    present = calibration_of(TARGET)
-    ratios = [rate / default if default else 1.0 for rate, default in zip(present.rates, Rates(), strict=True)]
-    logs = np.log(np.concatenate([ratios, *(present.kernels.get(name, Factors()) for name in names)]))
+    ratios = [rate / default if default else 1.0 for rate, default in zip(start.rates, Rates(), strict=True)]
+    logs = np.log(np.concatenate([ratios, *(start.kernels.get(name, Factors()) for name in names)]))
     pull = np.r_[[RATE_PULL] * count, [FACTOR_PULL] * width * len(names)]
     weights = np.concatenate([(times.min() / times).clip(1 / FAR) for *_, times in cases])
     which = np.concatenate([case[2] for case in cases])
@@ -99,7 +101,10 @@ def fit(recordings: list[Recording]) -> tuple[Rates, dict[str, list[float]]]:
 
 if __name__ == "__main__":
     recorded = read_recordings(Path(sys.argv[1]))
-    rates, kernels = fit([each for i, each in enumerate(recorded) if i % 3 or "--hold-out" not in sys.argv])
+    if "--hold-out" in sys.argv:
+        rates, kernels = fit([each for i, each in enumerate(recorded) if i % 3], Calibration(Rates(), {}))
+    else:
+        rates, kernels = fit(recorded, calibration_of(TARGET))
     lines = ",\n".join(f"  {json.dumps(name)}: {json.dumps(factors)}" for name, factors in sorted(kernels.items()))
     rounded = json.dumps({name: float(f"{value:.4g}") for name, value in rates._asdict().items()}, indent=2)
     (CALIBRATION / "sm_90.json").write_text(f'{{"rates": {rounded},\n"kernels": {{\n{lines}\n}}}}\n')

@@ -68,5 +68,10 @@ class Solution:
         """Such a kernel is persistent, copies operands that TMA cannot read, and needs a K above 0."""
         return self.kernel in ("hopper", "narrow")
 
+    @property
+    def shares_k(self) -> bool:
+        """Such a kernel is for a few rows: its warps lie along K, and its instruction is 8 rows wide."""
+        return self.kernel in ("thin", "narrow")
+
 
 _OPTIONS = {field.name: field.default for field in fields(Solution) if field.default is not MISSING}

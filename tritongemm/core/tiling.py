@@ -52,20 +52,20 @@ def consumer_rows(solution: Solution) -> int:
     return solution.tile[0] if solution.pingpong else solution.tile[0] * 4 // solution.num_warps
 
 
-def column_parts(columns: int, narrow: bool) -> tuple[int, ...]:
-    """The widths of a Hopper tile's wgmmas: 192 is 128 + 64.
+def column_parts(columns: int, capped: bool = False) -> tuple[int, ...]:
+    """The widths of a Hopper or narrow tile's accumulators: 192 is 128 + 64.
 
-    `narrow` ones stop at 128: promotion needs spare registers, and Triton has no wider int8 instruction.
+    `capped` ones stop at 128: promotion needs spare registers, and Triton has no wider int8 instruction.
     """
     if columns == 0:
         return ()
-    width = min(1 << columns.bit_length() - 1, 128 if narrow else 256)
-    return (width, *column_parts(columns - width, narrow))
+    width = min(1 << columns.bit_length() - 1, 128 if capped else 256)
+    return (width, *column_parts(columns - width, capped))
 
 
-def placed_parts(columns: int, narrow: bool) -> tuple[tuple[int, int], ...]:
+def placed_parts(columns: int, capped: bool = False) -> tuple[tuple[int, int], ...]:
     """Each of `column_parts` as its first column and its width."""
-    widths = column_parts(columns, narrow)
+    widths = column_parts(columns, capped)
     return tuple(zip(accumulate(widths, initial=0), widths, strict=False))
 
 

@@ -120,7 +120,7 @@ class Config(NamedTuple):
     grouping: str | None = None
     chiplets: int = 1
     dependent: bool = False  # launched with programmatic dependent launch
-    # The portable and thin kernels
+    # The portable kernel. The thin and narrow ones take a few of these
     prefetch_a: Lines | None = None
     prefetch_b: Lines | None = None
     prefetch_units: int = 0  # in a larger launch, prefetches only get in the way of loads
@@ -133,7 +133,7 @@ class Config(NamedTuple):
     plane_type: Any = None  # what holds the planes, if fp32 is multiplied as bf16 planes
     imprecise: int | None = None  # tl.dot's max_num_imprecise_acc
     scaled_dot: Any = None  # tl.dot_scaled's two format names
-    # The Hopper kernel
+    # The Hopper kernel. The narrow one takes those of the ring and the parts, and the thin one `stages`
     stages: int = 0
     consumers: int = 0
     pingpong: bool = False

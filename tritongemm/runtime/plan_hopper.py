@@ -29,7 +29,7 @@ def plan_hopper(recipe: Recipe) -> None:
     out, preparer = recipe.call.matrices["out"], Preparer(recipe)
     config = _config(recipe, out)
     a = source_of(recipe, preparer, "a", tuple((first, SLAB, 0) for first in range(0, config.block_m, SLAB)))
-    b = source_of(recipe, preparer, "b", tuple((first, width, i) for i, (first, width) in enumerate(config.parts)))
+    b = source_of(recipe, preparer, "b", pieces_of(config.parts))
     guard = preparer.launch()
     division = divide(problem, solution, target)
     epilogue = recipe.views.epilogue(recipe.call, recipe.math)
@@ -80,6 +80,11 @@ def _edges(descriptors: tuple[Descriptor, ...], pieces: Pieces, matrix: Matrix, 
                 edges[index], box=(1, rows - first, across) if axis == 1 else (1, down, rows - first)
             )
     return tuple(edges)
+
+
+def pieces_of(parts: tuple[tuple[int, int], ...]) -> Pieces:
+    """Parts differ in width, so each has a descriptor of its own."""
+    return tuple((first, width, index) for index, (first, width) in enumerate(parts))
 
 
 def source_of(recipe: Recipe, preparer: Preparer, name: str, pieces: Pieces, grain: int = 8) -> Source:

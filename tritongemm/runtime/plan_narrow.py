@@ -8,7 +8,7 @@ from tritongemm.core.tiling import narrow_scale_steps, narrow_shares, placed_par
 from tritongemm.kernels.narrow import narrow_gemm
 from tritongemm.kernels.parameters import Config
 from tritongemm.runtime.launch import Integer
-from tritongemm.runtime.plan_hopper import source_of
+from tritongemm.runtime.plan_hopper import pieces_of, source_of
 from tritongemm.runtime.plan_prepare import Preparer
 from tritongemm.runtime.plan_thin import prefetch_lead
 from tritongemm.runtime.recipe import Recipe
@@ -20,9 +20,9 @@ _NOTICE_K = 3072  # with two steps more, this takes as long as the next kernel n
 
 def plan_narrow(recipe: Recipe) -> None:
     solution, target, problem = recipe.solution, recipe.views.target, recipe.given.problem
-    preparer, parts = Preparer(recipe), placed_parts(solution.block_m, False)
+    preparer, parts = Preparer(recipe), placed_parts(solution.block_m)
     a = source_of(recipe, preparer, "a", ((0, solution.block_n, 0),))
-    b = source_of(recipe, preparer, "b", tuple((first, width, i) for i, (first, width) in enumerate(parts)), grain=1)
+    b = source_of(recipe, preparer, "b", pieces_of(parts), grain=1)
     preparer.launch()
     division, resident = divide(problem, solution, target), resident_programs(problem.type, solution, target)
     threads = (solution.num_warps + 4) * target.wave_size  # the loaders count as a warp group

@@ -13,13 +13,13 @@ from tritongemm.runtime.launch import Integer
 from tritongemm.runtime.plan_portable import compiler_options
 from tritongemm.runtime.recipe import Recipe, by_block
 from tritongemm.runtime.views import ELEMENTS
-from tritongemm.selection.waves import THIN_PREFETCH_BYTES, divide, thin_height
+from tritongemm.selection.waves import LEAD_BYTES, divide, thin_height
 
 
 def prefetch_lead(recipe: Recipe) -> int:
     """How far along K the weights are prefetched, in whole cache lines."""
     weights = recipe.stored("a")
-    lines = THIN_PREFETCH_BYTES // (weights.shape[0] * weights.shape[1] * LINE_BYTES)
+    lines = LEAD_BYTES // (weights.shape[0] * weights.shape[1] * LINE_BYTES)
     return lines * LINE_BYTES * 8 // weights.dtype.bits
 
 

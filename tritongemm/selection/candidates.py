@@ -23,7 +23,7 @@ _SMALL_OPERAND = 1 << 19  # elements
 
 def _fitted(solution: Solution, kind: ProblemType, target: Target) -> Solution:
     math = math_type(kind, target)
-    if solution.kernel in ("thin", "narrow"):
+    if solution.shares_k:
         return solution
     if solution.kernel == "hopper":
         bits = {"fp16": 16, "planes": 32}.get(solution.prepare, math.bits)
@@ -50,8 +50,10 @@ def _hopper_tiles(kind: ProblemType, math: DType, has_thin: bool, searching: boo
 def _hopper(kind: ProblemType, target: Target, searching: bool) -> Iterator[Solution]:
     math = math_type(kind, target)
     step_scaled = math is DType.E4M3 and bool(block_scales(kind))
-    thin = [each for each in tiles.THIN.get(kind.b.bits, []) if kind.b_along_k and not rejection(kind, each, target)]
-    yield from thin + tiles.NARROW.get(kind.b.bits, [])
+    narrow = [each for each in tiles.NARROW.get(kind.b.bits, []) if not rejection(kind, each, target)]
+    thin = tiles.THIN.get(kind.b.bits, []) + tiles.TALLER_THIN * (kind.b.is_packed and not narrow)
+    thin = [each for each in thin if kind.b_along_k and not rejection(kind, each, target)]
+    yield from thin + narrow
     for solution in _hopper_tiles(kind, math, bool(thin), searching):
         area = solution.block_m * solution.block_n
         spills = (step_scaled and solution.tile[1].bit_count() > 1) or (math.bits == 32 and area > 128 * 256)
@@ -156,8 +158,8 @@ def _is_sensible(problem: Problem, solution: Solution, target: Target) -> bool:
         return False
     if solution.uses_tma and problem.k == 0:
         return False
-    if solution.kernel in ("thin", "narrow"):
-        return problem.m <= 4 * solution.block_m
+    if solution.shares_k:
+        return problem.m <= 4 * solution.block_m or division.tiles <= 4 * target.cus
     fits = solution.block_m <= max(64, 2 * problem.m) and solution.block_n <= max(64, 2 * problem.n)
     least_area = min(64 * 64, min(problem.m, 128) * min(problem.n, 128) // 4)
     roomy = solution.block_m * solution.block_n >= least_area or division.tiles <= 8 * target.cus

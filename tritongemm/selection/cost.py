@@ -21,7 +21,7 @@ from tritongemm.core.arithmetic import math_type
 from tritongemm.core.target import LINE_BYTES
 from tritongemm.core.tiling import column_parts, consumer_rows
 from tritongemm.selection.legality import decodes_in_registers, operand_bits, promotes, realigns
-from tritongemm.selection.waves import THIN_PREFETCH_BYTES, resident_programs, worth_aligning
+from tritongemm.selection.waves import LEAD_BYTES, resident_programs, worth_aligning
 
 CALIBRATION = Path(__file__).with_name("calibration")
 _TIE = 1e-3  # of two splits that deal K alike, the smaller wins
@@ -173,7 +173,7 @@ def _facts(kind: ProblemType, solution: Solution, target: Target, calibration: C
         *(solution.block_k * width / 8 for width in (bits if tma else (kind.a.real.bits, kind.b.real.bits))),
         *(solution.pingpong or resident > 1, solution.pingpong),
         hopper and consumer_rows(solution) * solution.tile[1] >= 128 * 192,
-        *(hopper and (guarded or copied) for copied in (a_copied, b_copied)),
+        *(tma and (guarded or copied) for copied in (a_copied, b_copied)),
         *(solution.prepare == "align", guarded),
         *Factors(*calibration.kernels.get(kernel_name(kind, solution, target), ())),
     ]
@@ -330,7 +330,7 @@ def times_us(problem: Problem, terms: Terms, rates: Rates, target: Target) -> An
     in_turn = np.ceil(waves / k.resident) * part_steps + np.ceil(whole_waves / k.resident) * (steps - part_steps)
 
     step = terms.busy + _fourth(rows / down * terms.a.row + columns / across * terms.b.row)
-    wait = terms.wait - min(THIN_PREFETCH_BYTES / moved, 1.0) * terms.spared
+    wait = terms.wait - min(LEAD_BYTES / moved, 1.0) * terms.spared
     loop = _root(_fourth(run) * step + _fourth(in_turn * wait))
     a_rows, b_rows = float(batch * m), float(batch * n)
     memory = moved * terms.byte + steps * (a_rows * across * terms.a_reread + b_rows * down * terms.b_reread)

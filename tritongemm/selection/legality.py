@@ -57,7 +57,7 @@ def shared_bytes(kind: ProblemType, solution: Solution, target: Target) -> int:
         return 4 * solution.num_warps * solution.block_m * solution.block_n
     if solution.kernel == "narrow":
         scales = bool(block_scales(kind)) * narrow_scale_steps(solution) * solution.block_n * solution.block_k // 16
-        sums = 4 * narrow_shares(solution) * solution.block_n * column_parts(solution.block_m, False)[0]
+        sums = 4 * narrow_shares(solution) * solution.block_n * column_parts(solution.block_m)[0]
         return solution.num_stages * (a + b) + max(scales + 128 * solution.num_warps, sums) + 256
     if target.is_amd:
         buffers = solution.num_stages - (target.name != "gfx950")
@@ -72,7 +72,7 @@ def _is_power_of_two(value: int) -> bool:
 def _malformed(solution: Solution, target: Target) -> str | None:
     if solution.kernel not in KERNELS or solution.prepare not in PREPARATIONS:
         return f"there is no kernel {solution.kernel!r} with the preparation {solution.prepare!r}"
-    least = 8 if solution.kernel in ("thin", "narrow") else 16
+    least = 8 if solution.shares_k else 16
     deepest = MAX_BLOCK_K * (solution.num_warps if solution.kernel == "thin" else 1)  # each warp has a step of its own
     if any(side % least or not least <= side <= MAX_BLOCK for side in solution.tile):
         return f"a tile's sides must be multiples of {least}, up to {MAX_BLOCK}"
@@ -186,14 +186,16 @@ def _narrow(kind: ProblemType, solution: Solution, target: Target) -> str | None
     if solution.split_k > 1 and not _is_power_of_two(solution.block_m):
         return "the narrow kernel splits only tiles whose rows are a power of two"
     if kind.grouping or not (decodes_in_registers(kind, solution, target) and kind.a_along_k):
-        return "the narrow kernel takes 16-bit rows on fp8, int8 or fp4 weights, both along K, and no groups"
+        return "the narrow kernel multiplies in 16 bits, on fp8, int8 or fp4 weights, all along K, with no groups"
     if block_scales(kind) and not _has_mx_weights(kind, target):
         return "the narrow kernel takes no block scales but the weights' MX scales, in bf16"
     if solution.block_m > 64 or solution.block_n not in (16, 32, 64, 128) or solution.num_stages < 2:
         return "a narrow tile has up to 64 rows, 16, 32, 64 or 128 columns, and two stages or more"
     shares = narrow_shares(solution)
-    if solution.num_warps not in (4, 8) or not 2 <= shares <= solution.num_warps <= shares * solution.block_n // 16:
-        return f"the narrow kernel has 4 or 8 warps, each with 16 columns or more and {NARROW_DEPTH} of a deeper K"
+    if solution.num_warps not in (4, 8) or not 2 <= shares <= solution.num_warps:
+        return f"a narrow tile has 4 or 8 warps, and a block_k from {2 * NARROW_DEPTH} up to {NARROW_DEPTH} a warp"
+    if solution.num_warps > shares * solution.block_n // 16:
+        return f"each warp of a narrow tile needs 16 columns by {NARROW_DEPTH} of K"
     return None
 
 

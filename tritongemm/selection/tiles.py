@@ -46,6 +46,8 @@ THIN = {  # by the bits of a weight
     ),
     4: _parse("thin", "8x16x512 w4 s1, 8x16x1024 w8 s1, 8x16x2048 w16 s1", "swap group_m=1 waves_per_eu=8"),
 }
+# For fp4 weights whose rows the narrow kernel does not take, such as fp8 ones.
+TALLER_THIN = _parse("thin", "16x32x1024 w8 s1", "swap group_m=1 waves_per_eu=4")
 NARROW = {
     8: _parse(
         "narrow",

@@ -9,7 +9,7 @@ from tritongemm.core.target import MIB
 from tritongemm.core.tiling import cdiv, narrow_shares
 from tritongemm.selection.legality import shared_bytes
 
-THIN_PREFETCH_BYTES = 4 * MIB  # of the weights, ahead of their loads: more would push each other out of the cache
+LEAD_BYTES = 4 * MIB  # of the weights, prefetched for a few rows: more would push each other out of the cache
 
 
 class Division(NamedTuple):
