@@ -1,4 +1,4 @@
-"""A plain call that has run once takes a shortcut. Whatever changes the call's meaning must lead off it."""
+"""A plain or scaled call that has run once takes a shortcut. Whatever changes the call's meaning must lead off it."""
 
 import pytest
 import torch
@@ -95,3 +95,54 @@ def test_lazy_zeros_and_their_slices_share_no_plan_with_real_tensors(known, opti
     zeros = torch._efficientzerotensor((32, 16), device=a.device)
     for x, due in [(a, a @ b), (zeros[:16], 0 * a), (zeros[16:], 0 * a)] * 2:
         assert torch.equal(tritongemm.gemm(x, b, backend="triton", **options), options.get("alpha", 1) * due)
+
+
+def quantized(device, dtype, block):
+    """Rows, weights and their scale. All values and sums are exact."""
+    x = torch.randint(-2, 3, (4, 64), device=device).bfloat16()
+    weights, scale = tritongemm.quantize(
+        torch.randn(32, 64, device=device).T, dtype, block, axis=-2, scale_dtype="e8m0"
+    )
+    return x, weights, scale
+
+
+def scaled_gemm(x, weights, scale, **options):
+    return tritongemm.gemm(x, weights, scale_b=scale, out_dtype=torch.float32, backend="triton", **options)
+
+
+@pytest.mark.parametrize(("dtype", "block"), [("fp4", "mx"), (torch.float4_e2m1fn_x2, "mx"), ("int8", "column")])
+def test_a_known_scaled_call_skips_the_general_way_and_reads_its_own_tensors(device, monkeypatch, dtype, block):
+    calls = [(quantized(device, dtype, block), torch.randint(9, (32,), device=device).float()) for _ in range(3)]
+    for (x, weights, scale), bias in calls:
+        due = x.float() @ tritongemm.dequantize(weights, scale) + bias
+        assert torch.equal(scaled_gemm(x, weights, scale, bias=bias), due)
+        monkeypatch.setattr(execution, "run", None)
+        monkeypatch.setattr(execution, "find_plan", None)
+
+
+def test_other_scales_of_the_same_operands(known):
+    a, b = known
+    factors = 2.0 ** torch.randint(4, (16, 2), device=a.device)
+    rows, columns, one = factors[:, :1], factors[:, 1:].T, factors[0, 0]
+    for scale_a, scale_b in [
+        (rows, None),
+        (None, columns),
+        (rows, columns.contiguous()),
+        (one, columns),
+        (4.0, one),
+    ] * 2:
+        due = (a * (1 if scale_a is None else scale_a)) @ (b * (1 if scale_b is None else scale_b))
+        assert torch.equal(tritongemm.gemm(a, b, scale_a=scale_a, scale_b=scale_b, backend="triton"), due)
+
+
+def test_the_same_bytes_as_another_packed_type(device):
+    x, weights, scale = quantized(device, "fp6", "mx")
+    for each in (weights, tritongemm.Packed(weights.data, "bf6", weights.axis)) * 2:
+        assert torch.equal(scaled_gemm(x, each, scale), x.float() @ tritongemm.dequantize(each, scale))
+
+
+def test_autograd_and_tracers_see_a_known_scaled_call(device):
+    x, weights, scale = quantized(device, "int8", "column")
+    due = scaled_gemm(x, weights, scale)
+    assert torch.equal(make_fx(lambda *given: scaled_gemm(*given))(x, weights, scale)(-x, weights, scale), -due)
+    assert scaled_gemm(x.requires_grad_(), weights, scale).requires_grad

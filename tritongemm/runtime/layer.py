@@ -1,4 +1,4 @@
-"""The eager path of a layer: a, b, and perhaps a bias and an activation.
+"""The eager path of a layer: a, b, and perhaps a bias, an activation and scales.
 
 Training and decode are bound by the host, so this path skips the torch operator, and once it has a call's plan it
 makes no views either: a transposed matrix has the same address.
@@ -7,6 +7,7 @@ makes no views either: a transposed matrix has the same address.
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
 import torch
@@ -18,15 +19,16 @@ from tritongemm.runtime.checks import out_type, result_shape, torch_precision
 from tritongemm.runtime.copies import through_copies
 from tritongemm.runtime.eager import PLAIN, is_autocasting, is_traced
 from tritongemm.runtime.matrix import Slot
-from tritongemm.runtime.packed import as_operand
+from tritongemm.runtime.packed import Packed, as_operand
 from tritongemm.runtime.plan import NoScratch, Plan
 from tritongemm.runtime.tables import plans
 from tritongemm.runtime.values import FOLLOW_PRECISION, call_values, signature
 
-_BIAS, _AUX = Slot.BIAS - Slot.C, Slot.AUX - Slot.C
+_BIAS, _AUX, _SCALE_A, _SCALE_B = (slot - Slot.C for slot in (Slot.BIAS, Slot.AUX, Slot.SCALE_A, Slot.SCALE_B))
 _FLOATS = (torch.bfloat16, torch.float32, torch.float16)
 
-Form = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]  # from two tensors to the operands
+Form = Callable[[Tensor, Tensor], tuple[Any, Any]]  # from two tensors to the operands
+Scales = tuple[Tensor | None, Tensor | None] | None
 
 
 def as_given(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
@@ -43,6 +45,12 @@ def as_linear(x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
 
 def over_rows(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     return gradients.as_rows(x).T, gradients.as_rows(y)
+
+
+@cache
+def _as_packed(of_x: Any, of_y: Any) -> Form:
+    """Each is None, or the type and the axis of a Packed operand."""
+    return lambda x, y: (Packed(x, *of_x) if of_x else x, Packed(y, *of_y) if of_y else y)
 
 
 def backward_products(form: Form, x: Tensor, y: Tensor, grad: Tensor) -> tuple[tuple[Form, Tensor, Tensor], ...]:
@@ -80,18 +88,35 @@ def layer(form: Form, x: Any, y: Any, bias: Any, options: Options) -> Tensor | N
     return _run(form, x, y, bias, options)
 
 
-def arguments_of(form: Form, x: Tensor, y: Tensor, bias: Any, options: Options, aux: Any = None) -> Arguments:
+def scaled_layer(a: Any, b: Any, bias: Any, scale_a: Any, scale_b: Any, options: Options) -> Tensor | None:
+    """The same with scales that are tensors, for a call that nothing of torch's has to see."""
+    x, of_x = (a.data, (a.dtype, a.axis)) if type(a) is Packed else (a, None)
+    y, of_y = (b.data, (b.dtype, b.axis)) if type(b) is Packed else (b, None)
+    if x is None or y is None or is_traced() or is_autocasting():
+        return None
+    for each in (x, y, bias, scale_a, scale_b):
+        if each is not None and (type(each) not in PLAIN or (each.requires_grad and is_grad_enabled())):
+            return None
+    return None if x.is_meta else _run(_as_packed(of_x, of_y), x, y, bias, options, None, (scale_a, scale_b))
+
+
+def arguments_of(
+    form: Form, x: Tensor, y: Tensor, bias: Any, options: Options, aux: Any = None, scales: Scales = None
+) -> Arguments:
     (a, b), (activation, out_dtype, precision, _) = map(as_operand, form(x, y)), options
-    return Arguments(
-        a, b, bias=bias, activation=activation, out_dtype=out_dtype, precision=precision, extras=Extras(aux=aux)
-    )
+    scale_a, scale_b = scales or (None, None)
+    epilogue: dict[str, Any] = {"bias": bias, "activation": activation, "extras": Extras(aux=aux)}
+    return Arguments(a, b, scale_a=scale_a, scale_b=scale_b, out_dtype=out_dtype, precision=precision, **epilogue)
 
 
-def _run(form: Form, x: Tensor, y: Tensor, bias: Tensor | None, options: Options, aux: Tensor | None = None) -> Tensor:
+def _run(
+    form: Form, x: Tensor, y: Tensor, bias: Any, options: Options, aux: Any = None, scales: Scales = None
+) -> Tensor:
     try:
         x_address, y_address, bias_address = x.data_ptr(), y.data_ptr(), 0 if bias is None else bias.data_ptr()
         key = (
             form,
+            scales and tuple([each is None or signature(each, each.data_ptr()) for each in scales]),
             signature(x, x_address),
             signature(y, y_address),
             bias is None or signature(bias, bias_address),
@@ -103,16 +128,18 @@ def _run(form: Form, x: Tensor, y: Tensor, bias: Tensor | None, options: Options
     except (RuntimeError, TypeError):
         plan: Any = through_copies  # a sparse tensor or the like: the checks will name it
     else:
-        plan, values = known or _find(key, arguments_of(form, x, y, bias, options, aux), x, y, options.backend)
+        plan, values = known or _find(key, arguments_of(form, x, y, bias, options, aux, scales), x, y, options.backend)
     if type(plan) is Plan:
-        if bias is not None or aux is not None:
+        if bias is not None or aux is not None or scales:
             values = values.copy()
             values[_BIAS], values[_AUX] = bias_address, 0 if aux is None else aux.data_ptr()
+            if scales:
+                values[_SCALE_A], values[_SCALE_B] = [0 if each is None else each.data_ptr() for each in scales]
         try:
             return plan.run(x_address, y_address, None, values)
         except NoScratch:
             plan = through_copies
-    arguments = arguments_of(form, x, y, bias, options, aux)
+    arguments = arguments_of(form, x, y, bias, options, aux, scales)
     with torch._C._DisableAutocast():
         return execution.run(arguments, options.backend) if plan is through_copies else plan(arguments)
 

@@ -23,12 +23,16 @@ def route(arguments: Arguments, backend: str) -> Tensor:
         arguments
     )
     if (
-        c is scale_a is scale_b is scale_out is out is offsets is None
+        c is scale_out is out is offsets is None
         and type(alpha) is type(beta) is float
         and alpha == 1.0
         and extras is NO_EXTRAS
     ):
-        found = layer.layer(layer.as_given, a, b, bias, layer.Options(activation, dtype, precision, backend))
+        options = layer.Options(activation, dtype, precision, backend)
+        if scale_a is scale_b is None:
+            found = layer.layer(layer.as_given, a, b, bias, options)
+        else:
+            found = layer.scaled_layer(a, b, bias, scale_a, scale_b, options)
         if found is not None:
             return found
     if is_autocasting():
