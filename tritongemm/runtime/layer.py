@@ -17,7 +17,7 @@ from tritongemm.runtime import execution, gradients
 from tritongemm.runtime.arguments import Arguments, Extras, torch_dtype
 from tritongemm.runtime.checks import out_type, result_shape, torch_precision
 from tritongemm.runtime.copies import through_copies
-from tritongemm.runtime.eager import PLAIN, is_autocasting, is_traced
+from tritongemm.runtime.eager import PLAIN, is_autocasting, is_traced, torch_is_watching
 from tritongemm.runtime.matrix import Slot
 from tritongemm.runtime.packed import Packed, as_operand
 from tritongemm.runtime.plan import NoScratch, Plan
@@ -92,12 +92,15 @@ def scaled_layer(a: Any, b: Any, bias: Any, scale_a: Any, scale_b: Any, options:
     """The same with scales that are tensors, for a call that nothing of torch's has to see."""
     x, of_x = (a.data, (a.dtype, a.axis)) if type(a) is Packed else (a, None)
     y, of_y = (b.data, (b.dtype, b.axis)) if type(b) is Packed else (b, None)
-    if x is None or y is None or is_traced() or is_autocasting():
-        return None
+    requires_grad = False
     for each in (x, y, bias, scale_a, scale_b):
-        if each is not None and (type(each) not in PLAIN or (each.requires_grad and is_grad_enabled())):
+        if type(each) in PLAIN:
+            requires_grad |= each.requires_grad
+        elif each is not None:
             return None
-    return None if x.is_meta else _run(_as_packed(of_x, of_y), x, y, bias, options, None, (scale_a, scale_b))
+    if x is None or y is None or x.is_meta or torch_is_watching(requires_grad):
+        return None
+    return _run(_as_packed(of_x, of_y), x, y, bias, options, None, (scale_a, scale_b))
 
 
 def arguments_of(
@@ -105,8 +108,17 @@ def arguments_of(
 ) -> Arguments:
     (a, b), (activation, out_dtype, precision, _) = map(as_operand, form(x, y)), options
     scale_a, scale_b = scales or (None, None)
-    epilogue: dict[str, Any] = {"bias": bias, "activation": activation, "extras": Extras(aux=aux)}
-    return Arguments(a, b, scale_a=scale_a, scale_b=scale_b, out_dtype=out_dtype, precision=precision, **epilogue)
+    return Arguments(
+        a,
+        b,
+        bias=bias,
+        activation=activation,
+        scale_a=scale_a,
+        scale_b=scale_b,
+        out_dtype=out_dtype,
+        precision=precision,
+        extras=Extras(aux=aux),
+    )
 
 
 def _run(

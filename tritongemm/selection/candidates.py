@@ -126,12 +126,8 @@ def is_small(problem: Problem) -> bool:
 
 
 def _splits(solution: Solution, kind: ProblemType, target: Target) -> tuple[int, ...]:
-    whole = (
-        solution.prepare == "align"
-        or solution in tiles.BATCHED
-        or rejection(kind, replace(solution, split_k=2), target)
-    )
-    return SPLITS[:1] if whole or kind.grouping or is_outdone(kind, solution, target) else SPLITS
+    whole = solution.prepare == "align" or solution in tiles.BATCHED or is_outdone(kind, solution, target)
+    return SPLITS[:1] if whole or kind.grouping or rejection(kind, replace(solution, split_k=2), target) else SPLITS
 
 
 def served(kind: ProblemType, target: Target) -> tuple[Solution, ...]:
